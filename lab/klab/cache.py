@@ -26,6 +26,13 @@ def folder_digests(folder: Path) -> dict[str, str]:
     return {str(path.relative_to(folder)): file_digest(path) for path in folder.rglob("*") if path.is_file()}
 
 
+def content_digest(path: Path) -> str:
+    """Of a file, or of all the files in a folder."""
+    return (
+        hashlib.sha256(_described(folder_digests(path))).hexdigest() if path.is_dir() else file_digest(path)
+    )
+
+
 @dataclass(frozen=True)
 class Cache:
     root: Path

@@ -98,7 +98,7 @@ def _deliver(page: Iterable[Block], measured: Results, options: dict[str, Any], 
 def build(config: Path | None, fragment: Path | None, output: Path | None, **options: Any) -> None:
     """Build a kernel that can boot in a guest, and print its folder."""
     needed = [*Hardware(options["vcpus"], disk=options["disk"], net=options["net"]).options()]
-    needed += [symbol for name in options["workloads"] for symbol in load_job(name).workload.options]
+    needed += [symbol for name in options["workloads"] for symbol in load_job(name).options]
     builder = shared.builder_from({**options, "base": options["base"] if config else "tinyconfig"}, needed)
     changes = read_config(fragment).values if fragment else {}
     whole = builder.changed(builder.configured(read_config(config or SERVER_CONFIG)), changes)

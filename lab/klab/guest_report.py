@@ -22,7 +22,7 @@ class GuestReport:
         try:
             with tarfile.open(folder / ARCHIVE) as archive:
                 self._files = {
-                    Path(member.name).name: file.read().decode(errors="replace")
+                    Path(member.name).name: file.read()
                     for member in archive
                     if (file := archive.extractfile(member))
                 }
@@ -37,7 +37,10 @@ class GuestReport:
                 raise self._failure(f"nothing matches {unmet[0]!r}")
 
     def __getitem__(self, name: str) -> str:
-        return self._files.get(name, "")
+        return self.file(name).decode(errors="replace")
+
+    def file(self, name: str) -> bytes:
+        return self._files.get(name, b"")
 
     @property
     def _outputs(self) -> list[str]:

@@ -1,15 +1,13 @@
 """Packs a guest's files, and the kernel modules that it needs, for the kernel to unpack."""
 
-import shutil
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
-from xopen import xopen
-
 from klab import process
 from klab.cache import Cache, file_digest
 from klab.errors import InputError
+from klab.kernel import unpack_module
 from klab.scripts import Overlay
 from klab.subject import Subject
 from klab.tools import MODPROBE, require
@@ -79,8 +77,7 @@ def module_overlay(subject: Subject, options: Mapping[str, str], cache: Cache) -
 
     def unpack(folder: Path) -> None:
         for number, path in enumerate(paths):
-            with xopen(path, "rb") as module, (folder / f"{number:03}.ko").open("wb") as plain:
-                shutil.copyfileobj(module, plain)
+            unpack_module(path, folder / f"{number:03}.ko")
 
     folder = cache.entry("modules", {"modules": list(map(file_digest, paths))}, unpack)
     return Overlay({}, {f"/boot/modules/{path.name}": path for path in folder.glob("*.ko")})

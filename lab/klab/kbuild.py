@@ -11,7 +11,7 @@ from klab import process
 from klab.cache import Cache, Recipe
 from klab.errors import InputError
 from klab.source import Source, is_safe_in_makefile
-from klab.tools import Llvm
+from klab.tools import Llvm, compiler_line
 
 # What users set in the environment to change a build. It reaches make as it is.
 _BUILD_VARIABLE = re.compile(
@@ -27,6 +27,8 @@ class Variant:
     env: Mapping[str, str] = field(default_factory=dict)
     # Stands for `env` in the recipe: the contents of the files that it names, and not their paths.
     identity: Recipe = field(default_factory=dict)
+    # Given the objects and the kernel's folder, before the objects are thrown away.
+    take_notes: Callable[[Path, Path], None] = lambda objects, folder: None
 
 
 PLAIN = Variant()
@@ -48,7 +50,7 @@ class Kbuild:
 
     @property
     def compiler(self) -> str:
-        return self.llvm.version if self.llvm else process.output_of(["gcc", "--version"]).splitlines()[0]
+        return compiler_line(self.llvm)
 
     def recipe(self) -> Recipe:
         return {

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from elftools.elf.elffile import ELFFile
+from xopen import xopen
 
 from klab import process, progress
 from klab.cache import file_digest
@@ -43,8 +43,7 @@ class Kernel:
         return image_release(self.image) or "unknown"
 
     def copy_to(self, folder: Path) -> None:
-        """Without the files that only the cache and kpgo's checks read."""
-        shutil.copytree(self.folder, folder, ignore=shutil.ignore_patterns("recipe.json", "sections.txt"))
+        shutil.copytree(self.folder, folder, ignore=shutil.ignore_patterns("recipe.json"), dirs_exist_ok=True)
 
     def config(self) -> KernelConfig:
         return read_config(self.folder / "config")
@@ -56,9 +55,15 @@ class Kernel:
     def modules(self) -> list[Path]:
         return sorted(self.folder.glob("lib/modules/*/kernel/**/*.ko*"))
 
-    def input_sections(self) -> list[str]:
-        """The sections of vmlinux.o, whose names tell how the compiler ranked each function."""
-        return (self.folder / "sections.txt").read_text().split()
+
+def module_name(module: Path) -> str:
+    """As the running kernel lists it."""
+    return module.name.partition(".")[0].replace("-", "_")
+
+
+def unpack_module(module: Path, plain: Path) -> None:
+    with xopen(module, "rb", threads=0) as packed, plain.open("wb") as output:
+        shutil.copyfileobj(packed, output)
 
 
 def image_release(image: Path) -> str | None:
@@ -83,6 +88,7 @@ def build_kernel(kbuild: Kbuild, config: Path, title: str, variant: Variant = PL
             if modular:
                 kbuild.make(objects, [f"INSTALL_MOD_PATH={folder}", "modules_install"], kernel.log, variant)
             _keep_products(objects, folder)
+            variant.take_notes(objects, folder)
         if drifted := differences(read_config(config).values, kernel.config().values):
             raise StepError(f"the build changed its own config: {', '.join(drifted)}")
 
@@ -142,9 +148,6 @@ def _keep_products(objects: Path, folder: Path) -> None:
         shutil.copyfile(objects / built, folder / name)
     for symbol_versions in objects.glob("Module.symvers"):
         shutil.copy(symbol_versions, folder)
-    with (objects / "vmlinux.o").open("rb") as file:
-        names = [section.name for section in ELFFile(file).iter_sections("SHT_PROGBITS")]
-    (folder / "sections.txt").write_text("\n".join(names))
     # These point at the objects, which are not kept.
     for link in [*folder.glob("lib/modules/*/build"), *folder.glob("lib/modules/*/source")]:
         link.unlink()

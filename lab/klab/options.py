@@ -163,7 +163,7 @@ def bench_from(options: dict[str, Any]) -> "Bench":
     if len({job.name for job in jobs}) < len(jobs):
         raise InputError("two workloads have the same name")
     hardware = Hardware(options["vcpus"], options["memory"], options["disk"], options["net"])
-    needed = [*hardware.options(), *(symbol for job in jobs for symbol in job.workload.options)]
+    needed = [*hardware.options(), *(symbol for job in jobs for symbol in job.options)]
     needed += ["CGROUPS"] * options["cgroup"]
     needed += ["AUDIT"] * any(path for name, path in options.items() if name.startswith("audit_rules"))
     builder = builder_from(options, needed)

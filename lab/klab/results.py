@@ -1,6 +1,5 @@
 """All boots of one subject, and the versioned file that stores them."""
 
-import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -9,11 +8,11 @@ import msgspec
 from klab.errors import InputError
 from klab.metrics import CYCLES
 from klab.sample import EMULATED, Measurement, Sample
+from klab.stored import StoredFormat
 from klab.textfile import MIB, read_text
 
-VERSION = 1
 SIZE_LIMIT = 512 * MIB
-_MARK = re.compile(r'"klab_results"\s*:\s*(\d{1,9})')
+_FORMAT = StoredFormat("klab_results", 1)
 
 
 class Result(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -61,22 +60,19 @@ class Results(msgspec.Struct, frozen=True):
 
 
 def looks_stored(start: str) -> bool:
-    return start.lstrip().startswith("{") and _MARK.search(start) is not None
+    return _FORMAT.version_in(start) is not None
 
 
 def read_results(path: Path) -> Results:
-    text = read_text(path, SIZE_LIMIT)
-    if (mark := _MARK.search(text)) and int(mark[1]) > VERSION:
-        raise InputError(f"{path} has format version {mark[1]}", "upgrade klab to read it")
-    try:
-        return msgspec.json.decode(text, type=Results)
-    except (msgspec.DecodeError, RecursionError) as error:
-        raise InputError(f"{path} is damaged: {error}") from error
+    return _FORMAT.decode(read_text(path, SIZE_LIMIT), Results, path)
 
 
 def encode(found: Results, **findings: object) -> bytes:
     """What was found stands beside the samples, and is worked out anew when the file is opened."""
-    return msgspec.json.encode({"klab_results": VERSION, **findings, **msgspec.structs.asdict(found)}) + b"\n"
+    return (
+        msgspec.json.encode({_FORMAT.field: _FORMAT.version, **findings, **msgspec.structs.asdict(found)})
+        + b"\n"
+    )
 
 
 def require_comparable(results: Sequence[Result]) -> list[str]:

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from klab.kernel import Kernel
 
-# What LTO and function splitting add to a function's name.
-_COMPILER_SUFFIX = re.compile(r"\.(?:llvm\.\d+|cold|\d+)\b")
+# What LTO, cloning and function splitting add to a function's name.
+_COMPILER_SUFFIX = re.compile(r"\.(?:llvm\.\d+|cold|part|isra|constprop|specialized|\d+)\b")
 
 
 def source_name(symbol: str) -> str:

@@ -90,6 +90,11 @@ class Llvm:
         return [Need(self.tool(name), self.tool(package)) for name, package in packages.items()]
 
 
+def compiler_line(llvm: Llvm | None) -> str:
+    """The first line of --version: Clang's, or else GCC's."""
+    return llvm.version if llvm else process.output_of(["gcc", "--version"]).splitlines()[0]
+
+
 QEMU = "qemu-system-x86_64"
 
 
@@ -105,6 +110,10 @@ BUILD_NEEDS = [
     Need("/usr/include/stdio.h", "libc6-dev"),
     Need("/usr/include/gelf.h", "libelf-dev"),
 ]
+
+PERF = Need("perf", "linux-perf")
+# Plain output whatever the user's settings, and no symbol downloads.
+PERF_ENVIRONMENT = {"LC_ALL": "C", "DEBUGINFOD_URLS": "", "PERF_CONFIG": os.devnull}
 
 MODPROBE = Need("modprobe", "kmod")
 BUSYBOX = Need("busybox", "busybox-static")

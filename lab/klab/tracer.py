@@ -36,7 +36,7 @@ class Windows(msgspec.Struct, frozen=True):
 
 
 class Trace(msgspec.Struct, frozen=True):
-    """Addresses are those of vmlinux, with KASLR undone. Edges lead through thunks to the real target."""
+    """KASLR's slide is taken off every address, a module's too. Edges lead through thunks to their target."""
 
     blocks: list[tuple[int, int, int]]  # first instruction, last instruction, count
     edges: list[tuple[int, int, int]]  # branch, target, count
@@ -48,6 +48,11 @@ class Paths(msgspec.Struct, frozen=True):
 
 
 Part = TypeVar("Part", Windows, Trace, Paths)
+
+
+def is_thunk(symbol: str) -> bool:
+    role = _ROLES.fullmatch(symbol)
+    return role is not None and role.lastgroup in ("i", "r")
 
 
 def read(run: Path, part: type[Part]) -> Part:

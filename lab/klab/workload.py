@@ -55,6 +55,7 @@ class Workload(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     carry: list[str] = []
     files: dict[GuestPath, str] = {}
     options: list[Name] = []
+    modules: dict[Name, Name] = {}  # option -> the module to load where it is one
     prepare: str = ""
     setup: str = ""
     start: str = ""
@@ -84,6 +85,11 @@ class Job:
     @property
     def measurement_names(self) -> list[str]:
         return self.workload.tests or [self.name]
+
+    @property
+    def options(self) -> dict[str, str]:
+        """Each option that the workload needs, with its module where it names one."""
+        return dict.fromkeys(self.workload.options, "") | self.workload.modules
 
     def needs(self) -> list[Need]:
         programs = self.workload.programs.items()

@@ -2,64 +2,71 @@
 
 import os
 from pathlib import Path
+from typing import Any
 
-from klab import progress
-from klab.cache import Cache
+from klab.cache import content_digest
 from klab.compare import CONFIDENCE
-from klab.config import KernelConfig, read_config
-from klab.configure import configure
-from klab.errors import VerdictError
-from klab.kbuild import Kbuild
+from klab.errors import InputError, VerdictError
 from klab.machines.emulator import Emulator
-from klab.source import open_source
-from klab.tools import Llvm, option_needs, require
-from klab.workload import Job
+from klab.tools import OLDEST_LLVM, compiler_line
+from klab.workload import Job, workload_names
 from kpgo import output
+from kpgo.compilers import family_and_release, require_same_compiler
+from kpgo.methods import METHODS
+from kpgo.options import Target, split_weight, training_jobs, validation_jobs
 from kpgo.pipeline import optimize
+from kpgo.profile import Profile, ProfileRecord
 from kpgo.report import Report
+from kpgo.stored import read_profile
 from kpgo.summary import print_summary
+from kpgo.training import train
 from kpgo.validate import validate
 
 
-def build_and_validate(
-    *,
-    training: Job,
-    validation_jobs: list[Job],
-    source: Path,
-    config: KernelConfig,
-    base: str | None,
-    may_lose: frozenset[str],
-    llvm: Llvm,
-    seeds: int,
-    timeout_seconds: float,
-    destination: Path,
-) -> None:
-    cache = Cache.default()
+def build_and_validate(options: dict[str, Any]) -> None:
+    destination: Path = options["output"]
+    profile = read_profile(options["profile"]) if options["profile"] else None
+    weighted = training_jobs(options)
+    names = [split_weight(text)[0] for text in options["workloads"]]
+    trained = {name for job, _ in weighted for name in job.measurement_names}
+    if profile:
+        options = _for_profile(options, profile)
+        built_in = [training for training in profile.trainings if training.workload in workload_names()]
+        if not names:
+            names = [training.workload for training in built_in]
+            trained = {name for training in built_in for name in training.tests or [training.workload]}
+    else:
+        _require_validation_loads([job for job, _ in weighted])
+    target, jobs = Target.of(options), validation_jobs([*names, *options["untrained"]])
+    if target.method == "gcc" and options["lto"] not in (None, "none"):
+        raise InputError("Linux has no LTO for GCC", "leave --lto out")
+    target.require_tools(jobs)
+    if profile:
+        require_same_compiler(str(options["profile"]), profile.origin.compiler, compiler_line(target.llvm))
     output.claim(destination)
-    kbuild = Kbuild(open_source(source, cache), llvm, cache)
-    needed = [symbol for job in validation_jobs for symbol in job.workload.options]
-    configured = configure(kbuild, config, base, may_lose, needed)
-    for change in configured.changes:
-        progress.note(str(change))
-    # Defaults may have turned on options that need tools of their own.
-    require(option_needs(read_config(configured.path)))
-    emulator = Emulator(cache, timeout_seconds=timeout_seconds)
-    build = optimize(kbuild, llvm, configured.path, training, emulator)
-    validation = validate(build, kbuild, llvm, emulator, validation_jobs, seeds)
+    kbuild, configured = target.configure([symbol for job in jobs for symbol in job.options])
+    emulator, consoles = Emulator(kbuild.cache, timeout_seconds=options["timeout"]), dict[str, Path]()
+    if not profile:
+        profile, consoles = train(METHODS[target.method], kbuild, configured.path, weighted, emulator)
+    build = optimize(kbuild, configured.path, profile, options["lto"])
+    validation = validate(build, kbuild, emulator, jobs, trained, options["seeds"])
     failed = [check for check in validation.checks if check.outcome == "failed"]
     report = Report(
         passed=not failed,
         machine=emulator.describe(),
         confidence=CONFIDENCE,
-        config=Path(config.name).name,
+        kernel_version=kbuild.source.version,
+        compiler=kbuild.compiler,
+        config=Path(target.config.name).name,
         config_changes=configured.changes,
         lto=build.lto,
         kcflags=os.environ.get("KCFLAGS", ""),
-        profile=build.record,
+        profile=ProfileRecord.of(profile, content_digest(build.compiler_input)),
+        profile_match=build.match,
         workloads=validation.workloads,
         checks=validation.checks,
     )
-    output.write(destination, build, validation, report)
+    output.write(destination, build, consoles, validation, report)
     print_summary(report)
     if failed:
         raise VerdictError(
@@ -67,3 +74,22 @@ def build_and_validate(
             f"see {destination / 'report.html'}; the kernel is in {destination / 'rejected'}",
         )
     print(f"\nKernel: {destination / 'optimized/bzImage'}\nReport: {destination / 'report.html'}")
+
+
+def _require_validation_loads(jobs: list[Job]) -> None:
+    """A microbenchmark has no other load, and is validated by the tests that were not trained."""
+    for job in jobs:
+        if len(job.workload.loads) < 2 and not job.workload.tests:
+            raise InputError(f"{job.name} needs a training load and another for validation")
+
+
+def _for_profile(options: dict[str, Any], profile: Profile) -> dict[str, Any]:
+    """The profile decides the method, and the release of LLVM unless one was asked for."""
+    if options["method"] not in (None, profile.method):
+        made_by = f", from {profile.origin.compiler}" if profile.origin.compiler else ""
+        raise InputError(
+            f"{options['profile']} is for --method {profile.method}{made_by}", "leave --method out"
+        )
+    family, release = family_and_release(profile.origin.compiler) or ("", 0)
+    llvm = options["llvm"] or (release if family == "clang" and release >= OLDEST_LLVM else None)
+    return options | {"method": profile.method, "llvm": llvm}

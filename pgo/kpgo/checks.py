@@ -2,23 +2,30 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Set
 from typing import Literal
 
 import msgspec
 
 from klab.compare import Comparison, Verdict
 from klab.config import KernelConfig
-from klab.metrics import METRIC_TITLES
+from klab.metrics import INSTRUCTIONS, METRIC_TITLES
 from klab.sample import Sample
 from klab.symbols import source_name
+from kpgo.profile import Function, Profile
 from kpgo.thunks import Bypass
 
 _BUILD_WARNING = re.compile(r"^.*(?:warning|error): (?:objtool|modpost): (.*)$", re.MULTILINE | re.IGNORECASE)
 _LARGE_FRAME = re.compile(r"stack frame size \((\d+)\) exceeds limit \((\d+)\) in (?:function )?'(.+?)'")
+_LARGE_FRAME_GCC = re.compile(
+    r"In function '([^'\n]+)'[^\n]*\n[^\n]*the frame size of (\d+) bytes is larger than (\d+) bytes"
+)
 _LOG_WARNING = re.compile(r"<[0-4]>(?:\[[^\]]*\])* *(.*)")
 _NUMBER = re.compile(r"\b(?:0x)?[0-9a-f]*\d[0-9a-f]*\b|\d+")
 _OFFSET = re.compile(r"\+0x[0-9a-f]+| \(section: [^)]*\)")
+
+_GOOD_MATCH = 0.95
+_LISTED_FUNCTIONS = 10
 
 Pair = tuple[Sample, Sample]
 
@@ -35,6 +42,25 @@ class Check(msgspec.Struct, frozen=True):
 def _check(name: str, problems: Iterable[str], when_passed: str, when_failed: str) -> Check:
     found = list(problems)
     return Check(name, "failed", when_failed, found) if found else Check(name, "passed", when_passed)
+
+
+def profile_fits(profile: Profile, matching: Sequence[Function], hot_share: float) -> Check:
+    fitting = {(function.key, function.checksum) for function in matching}
+    lost = sorted(
+        (f for f in profile.functions if (f.key, f.checksum) not in fitting), key=lambda f: -f.weight
+    )
+    total = profile.weight
+    share = 1 - sum(function.weight for function in lost) / total
+    by = "name" if profile.method == "autofdo" else "name and control flow"
+    summary = (
+        f"{share:.1%} of its weight matches by {by}, and the compiler marked {hot_share:.0%} of that hot"
+    )
+    if share >= _GOOD_MATCH:
+        return Check("profile", "passed", summary)
+    heaviest = [
+        f"{function.key}: {function.weight / total:.1%} lost" for function in lost[:_LISTED_FUNCTIONS]
+    ]
+    return Check("profile", "noted", summary, heaviest)
 
 
 def same_config(changed: Sequence[str]) -> Check:
@@ -100,12 +126,17 @@ def no_new_build_warning(log_before: str, log_after: str) -> Check:
     )
 
 
+def _frames(log: str) -> list[tuple[str, str, str]]:
+    from_gcc = [(size, limit, function) for function, size, limit in _LARGE_FRAME_GCC.findall(log)]
+    return _LARGE_FRAME.findall(log) + from_gcc
+
+
 def large_frames(log_before: str, log_after: str) -> Check:
     """Inlining merges frames. Kbuild treats one past CONFIG_FRAME_WARN as a warning, and so does this."""
-    known = {source_name(function) for _, _, function in _LARGE_FRAME.findall(log_before)}
+    known = {source_name(function) for _, _, function in _frames(log_before)}
     grown = [
         f"{source_name(function)}: {size} bytes, limit {limit}"
-        for size, limit, function in _LARGE_FRAME.findall(log_after)
+        for size, limit, function in _frames(log_after)
         if source_name(function) not in known
     ]
     if grown:
@@ -131,17 +162,18 @@ def no_new_log_warning(pairs: Sequence[Pair]) -> Check:
     )
 
 
-def is_faster(comparisons: Mapping[str, Comparison], trained: str) -> Check:
+def is_faster(comparisons: Mapping[str, Comparison], trained: Set[str]) -> Check:
     problems = [
         f"{workload}: {difference.change:+.1%} {METRIC_TITLES[metric]} ({difference.verdict})"
         for workload, comparison in comparisons.items()
         for metric, difference in comparison.metrics.items()
         if difference.verdict == Verdict.SLOWER
-        or ((workload, metric) == (trained, "kernel_instructions") and difference.verdict != Verdict.FASTER)
+        or (workload in trained and metric == INSTRUCTIONS and difference.verdict != Verdict.FASTER)
     ]
+    gain = f"fewer kernel instructions for {', '.join(sorted(trained))}, and " if trained else ""
     return _check(
         "gain",
         problems,
-        f"{trained} runs fewer kernel instructions, and no count is worse on any workload",
+        f"{gain}no count is worse on any workload",
         "the optimized kernel is slower, or shows no gain",
     )

@@ -1,4 +1,4 @@
-"""Turns ThinLTO on, unless that would change any other option."""
+"""Turns Clang's LTO on, unless that would change any other option."""
 
 from pathlib import Path
 
@@ -7,7 +7,8 @@ from klab.configure import Options, differences, resolve
 from klab.kbuild import Kbuild
 from klab.kconfig_index import kconfig_index
 
-_LTO_SYMBOLS = {"LTO", "LTO_NONE", "LTO_CLANG", "LTO_CLANG_THIN"}
+_LTO_SYMBOLS = {"LTO", "LTO_NONE", "LTO_CLANG", "LTO_CLANG_THIN", "LTO_CLANG_FULL"}
+_KINDS = {"thin": ("LTO_CLANG_THIN", "ThinLTO"), "full": ("LTO_CLANG_FULL", "full LTO")}
 
 
 def changes_beside_lto(before: Options, after: Options, kbuild: Kbuild) -> list[str]:
@@ -17,16 +18,19 @@ def changes_beside_lto(before: Options, after: Options, kbuild: Kbuild) -> list[
     return sorted(f"CONFIG_{s}" for s in changed if s in settable)
 
 
-def with_lto(kbuild: Kbuild, config: Path) -> tuple[Path, str]:
+def with_lto(kbuild: Kbuild, config: Path, kind: str) -> tuple[Path, str]:
     """The config for the optimized kernel, and a line on what became of LTO."""
     baseline = read_config(config)
     if baseline.enabled("LTO"):
         return config, "as in the config"
+    if kind == "none":
+        return config, "none"
+    wanted, title = _KINDS[kind]
     options = {symbol: value for symbol, value in baseline.values.items() if symbol not in _LTO_SYMBOLS}
-    candidate = resolve(kbuild, {**options, "LTO_CLANG_THIN": "y"})
+    candidate = resolve(kbuild, {**options, wanted: "y"})
     resolved = read_config(candidate)
-    if not resolved.enabled("LTO_CLANG_THIN"):
+    if not resolved.enabled(wanted):
         return config, "skipped: this config does not allow it"
     if changed := changes_beside_lto(baseline.values, resolved.values, kbuild):
         return config, f"skipped: it would change {', '.join(changed)}"
-    return candidate, "ThinLTO (added CONFIG_LTO_CLANG_THIN)"
+    return candidate, f"{title} (added CONFIG_{wanted})"

@@ -11,6 +11,7 @@ from klab.source import NOT_SOURCE_MARK
 from kpgo.html_report import render_html
 from kpgo.pipeline import Build
 from kpgo.report import Report
+from kpgo.stored import FILE_NAME, RECORD_NAME, write_profile
 from kpgo.validate import Validation
 
 _FOLDERS = ("baseline", "optimized", "rejected", "profile", "logs")
@@ -31,7 +32,9 @@ def claim(output: Path) -> None:
     (output / NOT_SOURCE_MARK).touch()
 
 
-def write(output: Path, build: Build, validation: Validation, report: Report) -> None:
+def write(
+    output: Path, build: Build, trainings: dict[str, Path], validation: Validation, report: Report
+) -> None:
     page = render_html(report)
     with FileLock(output / ".lock"):
         # The report goes first and comes back last, so that it never describes other kernels.
@@ -44,9 +47,11 @@ def write(output: Path, build: Build, validation: Validation, report: Report) ->
         # A kernel that failed a check must not lie where a script would pick it up.
         build.optimized.copy_to(output / ("optimized" if report.passed else "rejected"))
         (output / "profile").mkdir()
-        shutil.copy(build.profile.data, output / "profile")
-        _write_json(output / "profile/profile.json", build.record)
-        _copy_consoles(output / "logs", build, validation)
+        copy = shutil.copytree if build.compiler_input.is_dir() else shutil.copy
+        copy(build.compiler_input, output / "profile" / build.compiler_input.name)
+        write_profile(build.profile, output / "profile" / FILE_NAME)
+        _write_json(output / "profile" / RECORD_NAME, report.profile)
+        _copy_consoles(output / "logs", trainings, validation)
         (output / "report.html").write_text(page)
         _write_json(output / "report.json", report)
 
@@ -55,9 +60,10 @@ def _write_json(path: Path, value: msgspec.Struct) -> None:
     path.write_bytes(msgspec.json.format(msgspec.json.encode(value)) + b"\n")
 
 
-def _copy_consoles(logs: Path, build: Build, validation: Validation) -> None:
+def _copy_consoles(logs: Path, trainings: dict[str, Path], validation: Validation) -> None:
     logs.mkdir()
-    shutil.copy(build.training.console, logs / "training.log")
+    for workload, console in trainings.items():
+        shutil.copy(console, logs / f"{workload}-training.log")
     for workload, both in validation.runs.items():
         for side, runs in zip(("baseline", "optimized"), both, strict=True):
             for run in runs:

@@ -1,13 +1,91 @@
-"""A profile: what a training run saw, and where it came from."""
+"""A profile: what training saw, and where it came from. Stored, so fields may only be added."""
 
-from dataclasses import dataclass
-from pathlib import Path
-from typing import Literal
+import hashlib
+from collections import Counter
+from typing import Annotated, Literal
 
 import msgspec
 
+VERSION = 1
+
+MethodName = Literal["autofdo", "clang", "gcc"]
+Count = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
+# These become lines of a compiler's input, and `source` a path in the cache.
+Word = Annotated[str, msgspec.Meta(pattern=r"\A[^\s\x00]+\Z")]
+RelativePath = Annotated[str, msgspec.Meta(pattern=r"\A(?!/|(.*/)?\.\.(/|\Z))[^\s\x00;]*\Z")]
+
+
+class Function(msgspec.Struct, frozen=True, omit_defaults=True):
+    name: Word
+    # Clang: the file of a static function. GCC: the object, without its suffix.
+    source: RelativePath = ""
+    checksum: int = 0  # of the control flow
+    counts: list[Count] = []  # of branches; with AutoFDO, the samples in all of the function
+    calls: list[dict[Word, Count]] = []  # for each indirect call, by the target's key
+    values: list[dict[int, Count]] = []  # for each copy or division, by size or divisor
+    # GCC's alone:
+    declared_in: str = ""  # empty unless the function is static
+    histograms: dict[Literal["interval", "power of two", "average"], list[Count]] = {}
+    alignments: list[Count] = []
+    first_run: Count = 0
+
+    @property
+    def key(self) -> str:
+        return f"{self.source};{self.name}" if self.source else self.name
+
+    @property
+    def weight(self) -> int:
+        return sum(self.counts)
+
+
+class Training(msgspec.Struct, frozen=True):
+    workload: str
+    load: str
+    machine: str
+    share: float = 1.0  # of the profile's weight
+    tests: list[str] = []
+
+
+class Origin(msgspec.Struct, frozen=True, kw_only=True):
+    """The kernel that was profiled. What an imported file does not tell is empty."""
+
+    kernel_version: str = ""
+    source_sha256: str = ""
+    compiler: str = ""
+    config_sha256: str = ""
+    config: str = ""
+    function_count: Count = 0
+
+
+class Profile(msgspec.Struct, frozen=True, kw_only=True):
+    kpgo_profile: int = VERSION
+    method: MethodName
+    origin: Origin
+    trainings: Annotated[list[Training], msgspec.Meta(min_length=1)]
+    functions: list[Function]
+    samples: bytes = b""  # with AutoFDO, the profile in LLVM's format
+
+    def encoded(self) -> bytes:
+        return msgspec.json.encode(self)
+
+    @property
+    def digest(self) -> str:
+        return hashlib.sha256(self.encoded()).hexdigest()
+
+    @property
+    def weight(self) -> int:
+        return sum(function.weight for function in self.functions)
+
+    def weights_by_name(self) -> Counter[str]:
+        weights: Counter[str] = Counter()
+        for function in self.functions:
+            weights[function.name] += function.weight
+        return weights
+
 
 class ProfileRecord(msgspec.Struct, frozen=True, kw_only=True):
+    """What profile.json and report.json say of a profile."""
+
     schema: Literal[1] = 1
     method: str
     sha256: str
@@ -18,8 +96,15 @@ class ProfileRecord(msgspec.Struct, frozen=True, kw_only=True):
     load: str
     functions: int
 
-
-@dataclass(frozen=True)
-class Profile:
-    data: Path
-    weights: dict[str, int]  # by function, with what was inlined into it
+    @staticmethod
+    def of(profile: Profile, sha256: str) -> "ProfileRecord":
+        return ProfileRecord(
+            method=profile.method,
+            sha256=sha256,
+            kernel_version=profile.origin.kernel_version,
+            config_sha256=profile.origin.config_sha256,
+            compiler=profile.origin.compiler,
+            workload=", ".join(training.workload for training in profile.trainings),
+            load="; ".join(training.load for training in profile.trainings),
+            functions=len(profile.functions),
+        )

@@ -25,6 +25,13 @@ class WorkloadResult(msgspec.Struct, frozen=True):
     comparison: Comparison  # of the whole guest, as are the boots
     boots: list[Boot]
     server: Comparison | None = None  # without the load generator's work
+    same_load: bool = False  # as in training
+
+    @property
+    def role(self) -> str:
+        return (
+            f"trained, on {'the same' if self.same_load else 'another'} load" if self.trained else "untrained"
+        )
 
 
 class Report(msgspec.Struct, frozen=True, kw_only=True):
@@ -33,10 +40,13 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
     measurement: str = "counted in the emulator"
     machine: str
     confidence: float
+    kernel_version: str = ""
+    compiler: str = ""
     config: str
     config_changes: list[Change]
     lto: str
     kcflags: str
     profile: ProfileRecord
+    profile_match: float | None = None
     workloads: list[WorkloadResult]
     checks: list[Check]

@@ -44,14 +44,17 @@ def _counts_table(workload: WorkloadResult) -> Table:
 
 def print_summary(report: Report) -> None:
     console = Console(markup=False, highlight=False, emoji=False)
-    console.print(f"Linux {report.profile.kernel_version}, {report.profile.compiler}", style="bold")
+    console.print(
+        f"Linux {report.kernel_version}, {report.compiler}, --method {report.profile.method}", style="bold"
+    )
     console.print(f"LTO: {report.lto}")
     console.print(f"Counted in the emulator, not timed: {report.machine}.")
     console.print(f"Intervals hold together with {report.confidence:.0%} confidence.")
     for workload in report.workloads:
         comparison = workload.comparison
-        role = "trained, on another load" if workload.trained else "untrained"
-        console.print(f"\n{workload.name} ({role}), {len(workload.boots)} paired boots", style="bold")
+        console.print(
+            f"\n{workload.name} ({workload.role}), {len(workload.boots)} paired boots", style="bold"
+        )
         console.print(_counts_table(workload))
         console.print(
             f"The kernel runs {comparison.kernel_share:.0%} of all instructions; "

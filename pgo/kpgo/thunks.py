@@ -4,7 +4,6 @@ objtool checks this too, but it can pass over code that it does not understand.
 """
 
 import re
-import shutil
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
@@ -14,16 +13,14 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 from elftools.elf.elffile import ELFFile
-from xopen import xopen
 
 from klab import process, progress
 from klab.cache import Cache, file_digest
-from klab.kernel import Kernel
+from klab.kernel import Kernel, unpack_module
 from klab.symbols import source_name
-from klab.tools import Llvm
 
 _LABEL = re.compile(r"[0-9a-f]+ <(.+)>:")
-_BRANCH = re.compile(r"\s*([0-9a-f]+):\s+(?:(?:notrack|rep|bnd|cs)\s+)*(ret|call|j)\w*\s*(.*)")
+_BRANCH = re.compile(r"\s*([0-9a-f]+):\s+(?:(?:notrack|repz?|bnd|cs)\s+)*(ret|call|j)\w*\s*(.*)")
 _THUNK_TARGET = re.compile(r"<__x86_(return_thunk|indirect_thunk_\w+)>")
 _THUNK_RELOCATION = re.compile(r"R_X86_64_(?:PLT|PC)32\s+__x86_(return_thunk|indirect_thunk)")
 _SITE_LISTS = {"return": ".return_sites", "indirect branch": ".retpoline_sites"}
@@ -44,7 +41,7 @@ def bypasses_in(disassembly: Sequence[str], patched_sites: frozenset[int]) -> It
                 yield Bypass("return", function)
             elif operand.startswith("*"):
                 # In a module, the relocation on the next line names the pointer.
-                pointer = following if operand.startswith("*(%rip)") else operand
+                pointer = following if operand.startswith("*0x0(%rip)") else operand
                 if "pv_ops" not in pointer:  # boot turns paravirt calls into direct ones
                     yield Bypass("indirect branch", function)
             elif (thunk := _THUNK_TARGET.search(operand)) and int(address, 16) not in patched_sites:
@@ -53,12 +50,10 @@ def bypasses_in(disassembly: Sequence[str], patched_sites: frozenset[int]) -> It
             function = source_name(label[1])
 
 
-def disassemble_branches(binary: Path, llvm: Llvm) -> list[str]:
+def disassemble_branches(binary: Path) -> list[str]:
     # grep keeps the few lines that matter out of several million.
-    script = r""" "$0" -dr --no-show-raw-insn "$1" | grep -E 'file format|>:$|\sret|\*|_thunk|pv_ops' """
-    return process.output_of(
-        ["bash", "-o", "pipefail", "-c", script, llvm.tool("llvm-objdump"), binary]
-    ).splitlines()
+    script = r""" objdump -dr --no-show-raw-insn "$0" | grep -E 'file format|>:$|\sret|\*|_thunk|pv_ops' """
+    return process.output_of(["bash", "-o", "pipefail", "-c", script, binary]).splitlines()
 
 
 def _site_addresses(elf: ELFFile, kind: str) -> list[int]:
@@ -69,8 +64,8 @@ def _site_addresses(elf: ELFFile, kind: str) -> list[int]:
     return [section["sh_addr"] + 4 * i + offset for i, offset in enumerate(offsets)]
 
 
-def _audit_binary(binary: Path, llvm: Llvm) -> list[Bypass]:
-    disassembly = disassemble_branches(binary, llvm)
+def _audit_binary(binary: Path) -> list[Bypass]:
+    disassembly = disassemble_branches(binary)
     with binary.open("rb") as file:
         elf = ELFFile(file)
         sites = {kind: _site_addresses(elf, kind) for kind in _SITE_LISTS}
@@ -90,7 +85,7 @@ def _kind_of(thunk: str) -> str:
     return "return" if thunk == "return_thunk" else "indirect branch"
 
 
-def find_bypasses(kernel: Kernel, llvm: Llvm, cache: Cache) -> Counter[Bypass]:
+def find_bypasses(kernel: Kernel, cache: Cache) -> Counter[Bypass]:
     """In vmlinux and in every module."""
 
     def audit(folder: Path) -> None:
@@ -99,9 +94,8 @@ def find_bypasses(kernel: Kernel, llvm: Llvm, cache: Cache) -> Counter[Bypass]:
         with progress.step("Checking returns and indirect branches") as show:
             for path in kernel.vmlinux, *kernel.modules():
                 show(path.name)
-                with xopen(path, "rb", threads=0) as packed, binary.open("wb") as plain:
-                    shutil.copyfileobj(packed, plain)
-                in_binary = _audit_binary(binary, llvm)
+                unpack_module(path, binary)
+                in_binary = _audit_binary(binary)
                 found += [Bypass(kind, f"{function} in {path.name}") for kind, function in in_binary]
         binary.unlink()
         (folder / "bypasses.json").write_bytes(msgspec.json.encode(found))

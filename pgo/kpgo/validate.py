@@ -11,7 +11,6 @@ from klab.measure import paired_runs
 from klab.metrics import CYCLES, INSTRUCTIONS
 from klab.sample import Measurement
 from klab.subject import Subject
-from klab.tools import Llvm
 from klab.workload import Job
 from kpgo import checks
 from kpgo.lto import changes_beside_lto
@@ -37,9 +36,8 @@ def _totals(boot: Measurement) -> dict[str, int]:
 
 
 def validate(
-    build: Build, kbuild: Kbuild, llvm: Llvm, emulator: Emulator, jobs: list[Job], seeds: int
+    build: Build, kbuild: Kbuild, emulator: Emulator, jobs: list[Job], trained: set[str], seeds: int
 ) -> Validation:
-    trained = build.record.workload
     kernels = build.baseline, build.optimized
     subjects = [Subject("the baseline", build.baseline), Subject("the optimized kernel", build.optimized)]
     runs = paired_runs(emulator, subjects, jobs, range(1, seeds + 1))
@@ -61,7 +59,7 @@ def validate(
     results = [
         WorkloadResult(
             name=name,
-            trained=name == trained,
+            trained=name in trained,
             load=job.load.description,
             unit=job.workload.unit,
             units=job.load.units,
@@ -71,6 +69,7 @@ def validate(
                 for seed, (a, b) in enumerate(zip(*sides[name], strict=True), 1)
             ],
             server=servers.get(name),
+            same_load=len(job.workload.loads) < 2,
         )
         for name, job in tests.items()
     ]
@@ -79,12 +78,13 @@ def validate(
     logs = [process.log_text(kernel.log) for kernel in kernels]
     outcomes = [
         checks.is_faster(comparisons | {f"{name}'s server": own for name, own in servers.items()}, trained),
+        checks.profile_fits(build.profile, build.matching, build.hot_share),
         checks.same_config(changes_beside_lto(config.values, build.optimized.config().values, kbuild)),
         checks.same_mitigations(all_pairs),
         checks.kaslr_is_on(config, all_pairs),
-        checks.no_new_bypass(config, *(find_bypasses(kernel, llvm, kbuild.cache) for kernel in kernels)),
+        checks.no_new_bypass(config, *(find_bypasses(kernel, kbuild.cache) for kernel in kernels)),
         checks.no_new_build_warning(*logs),
         checks.large_frames(*logs),
         checks.no_new_log_warning(all_pairs),
     ]
-    return Validation(results, outcomes, runs)
+    return Validation(sorted(results, key=lambda result: not result.trained), outcomes, runs)

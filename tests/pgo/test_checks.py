@@ -29,7 +29,9 @@ def pairs_with(ratio):
     ],
 )
 def test_the_trained_workload_must_gain_and_none_may_lose(trained, untrained, problem):
-    check = checks.is_faster(compare({"redis": pairs_with(trained), "nginx": pairs_with(untrained)}), "redis")
+    check = checks.is_faster(
+        compare({"redis": pairs_with(trained), "nginx": pairs_with(untrained)}), {"redis"}
+    )
     assert check.outcome == ("failed" if problem else "passed")
     assert problem is None or check.problems[0].startswith(problem)
 
@@ -59,6 +61,9 @@ def test_a_grown_frame_is_noted():
     warning = "ld.lld: warning: a.c:4:0: stack frame size (1048) exceeds limit (1024) in function 'grown'"
     assert checks.large_frames("", warning).problems == ["grown: 1048 bytes, limit 1024"]
     assert checks.large_frames(warning, warning).outcome == "passed"
+    from_gcc = "a.c: In function 'grown.isra':\n"
+    from_gcc += "a.c:9:1: warning: the frame size of 1048 bytes is larger than 1024 bytes"
+    assert checks.large_frames("", from_gcc).problems == ["grown: 1048 bytes, limit 1024"]
 
 
 def test_a_lost_mitigation_fails():

@@ -2,19 +2,10 @@ import os
 import shutil
 
 import pytest
-from click.testing import CliRunner
 
 from klab.config import read_config
 from klab.configure import resolve
-from kpgo.cli import main
 from kpgo.lto import with_lto
-
-
-@pytest.fixture
-def kpgo(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("KLAB_CACHE", str(tmp_path / "cache"))
-    return lambda *arguments: CliRunner().invoke(main, arguments, catch_exceptions=False)
 
 
 def test_doctor_is_content_with_a_complete_machine(kpgo):
@@ -57,6 +48,6 @@ def test_the_users_files_are_never_replaced(kpgo, tmp_path):
 
 def test_lto_is_skipped_before_an_option_is_lost(kbuild):
     config = resolve(kbuild, {"64BIT": "y", "DEBUG_FS": "y", "GCOV_KERNEL": "y"}, "tinyconfig")
-    chosen, outcome = with_lto(kbuild, config)
+    chosen, outcome = with_lto(kbuild, config, "thin")
     assert outcome.startswith("skipped")
     assert read_config(chosen).enabled("GCOV_KERNEL")

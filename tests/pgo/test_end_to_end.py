@@ -4,8 +4,10 @@ The cache starts empty, unless KLAB_CACHE names one.
 """
 
 import json
-import shutil
+import random
 import subprocess
+from bisect import bisect_right
+from collections import Counter, defaultdict
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,18 +17,18 @@ from click.testing import CliRunner
 
 from klab import tracer
 from klab.cache import Cache
-from klab.errors import StepError, VerdictError
+from klab.errors import StepError
 from klab.kernel import Kernel
-from klab.machines.emulator import Emulator
+from klab.machines.emulator import RECORDING, Emulator
 from klab.subject import Subject
 from klab.symbols import code_symbols
-from klab.workload import load_job
-from kpgo import autofdo, cli, pipeline
+from klab.workload import command_job, load_job
+from kpgo import cli, pipeline
+from kpgo.methods import autofdo
 from kpgo.report import Report
+from kpgo.stored import read_profile
 
 pytestmark = pytest.mark.kernel
-
-CONFIG = Path(__file__).with_name("smallest.config")
 
 
 @pytest.fixture(scope="module")
@@ -35,9 +37,11 @@ def cache(lab_cache):
 
 
 @pytest.fixture(scope="module")
-def kpgo_build(cache, kernel_tree):
-    def run(output):
-        arguments = ["build", "--workload", "redis", "--source", kernel_tree, "--config", CONFIG]
+def kpgo_build(cache, kernel_tree, config_with, bbr_workload):
+    config = config_with("CONFIG_KALLSYMS=y")  # perf finds the kernel through it
+
+    def run(output, training=("--workload", "redis:3", "--workload", bbr_workload)):
+        arguments = ["build", *training, "--source", kernel_tree, "--config", config]
         arguments += ["--base", "tinyconfig", "--seeds", "3", "--output", output]
         env = {"KLAB_CACHE": str(cache.root), "KCFLAGS": f"-fdebug-prefix-map={kernel_tree}=/users-own-flag"}
         return CliRunner().invoke(cli.main, list(map(str, arguments)), env=env, catch_exceptions=False)
@@ -60,7 +64,7 @@ def baseline(output):
 
 @pytest.fixture(scope="module")
 def training(baseline, cache):
-    return pipeline.train(baseline, load_job("redis", "training"), Emulator(cache))
+    return autofdo.trace(baseline, load_job("redis", "training"), Emulator(cache))
 
 
 def test_the_optimized_kernel_gains_and_passes_every_check(output):
@@ -68,6 +72,7 @@ def test_the_optimized_kernel_gains_and_passes_every_check(output):
     assert {check.outcome for check in report.checks if check.name != "stack frames"} == {"passed"}
     assert [(workload.name, workload.trained) for workload in report.workloads] == [
         ("redis", True),
+        ("bbr", True),
         ("nginx", False),
     ]
     for workload in report.workloads:
@@ -78,6 +83,17 @@ def test_the_optimized_kernel_gains_and_passes_every_check(output):
     assert Kernel(output / "optimized").config().enabled("LTO_CLANG_THIN")
 
 
+def test_a_hot_module_gains(output, module_change):
+    assert max(module_change(output).values()) < -0.03
+
+
+def test_a_kept_profile_builds_the_same_kernel_without_training(output, kpgo_build, tmp_path):
+    assert [training.share for training in read_profile(output).trainings] == [0.75, 0.25]
+    assert kpgo_build(tmp_path, ["--profile", output / "profile/kernel.kpgo"]).exit_code == 0
+    assert (tmp_path / "optimized/bzImage").read_bytes() == (output / "optimized/bzImage").read_bytes()
+    assert not list(tmp_path.glob("logs/*training*"))
+
+
 def test_the_output_is_whole(output):
     kernels = [
         f"{side}/{name}" for side in ("baseline", "optimized") for name in ("bzImage", "vmlinux", "config")
@@ -85,7 +101,7 @@ def test_the_output_is_whole(output):
     assert all((output / name).stat().st_size for name in [*kernels, "profile/kernel.afdo"])
     assert json.loads((output / "profile/profile.json").read_text())["schema"] == 1
     page = (output / "report.html").read_text()
-    assert page.count("<svg") == 2
+    assert page.count("<svg") == 3
     assert "src=" not in page
     assert "<link" not in page
 
@@ -138,21 +154,89 @@ def test_a_slower_kernel_is_rejected(output, kpgo_build, tmp_path, monkeypatch):
 
 
 def test_a_build_that_ignored_the_profile_is_refused(output, kpgo_build, tmp_path, monkeypatch):
-    check = autofdo.require_profile_use
-    kernels = []
-    build_kernel = pipeline.build_kernel
-    monkeypatch.setattr(pipeline, "build_kernel", lambda *a: kernels.append(build_kernel(*a)) or kernels[-1])
-    monkeypatch.setattr(autofdo, "require_profile_use", lambda _, profile: check(kernels[0], profile))
+    check = pipeline.hot_share
+    monkeypatch.setattr(pipeline, "hot_share", lambda _, fitting: check(Kernel(output / "baseline"), fitting))
     result = kpgo_build(tmp_path)
     assert result.exit_code == 1
     assert "did not use the profile" in result.stderr
 
 
-def test_an_empty_profile_is_refused(baseline, training, llvm, tmp_path):
-    stripped = Kernel(Path(shutil.copytree(baseline.folder, tmp_path / "stripped")))
-    subprocess.run([llvm.tool("llvm-objcopy"), "--strip-debug", stripped.vmlinux], check=True)
-    with pytest.raises(VerdictError, match="the profile is empty"):
-        autofdo.make_profile(stripped, training, llvm, Cache(tmp_path))
+@pytest.fixture(scope="module")
+def perf_data(baseline, cache, bbr_workload):
+    """A real recording, by perf in a guest with KASLR."""
+    job = load_job(str(bbr_workload), "training")
+    perf = command_job("perf", []).workload.programs
+    record = f"perf record -q -a -N -e cpu-clock -F 20000 -o /tmp/perf.data -- {job.load.run}"
+    job = replace(
+        job,
+        workload=msgspec.structs.replace(job.workload, programs=job.workload.programs | perf),
+        load=msgspec.structs.replace(job.load, run=record),
+    )
+    return Emulator(cache).record(Subject("baseline", baseline), job, ":", ":", "/tmp/perf.data") / RECORDING
+
+
+def hottest(profile, count):
+    return {name for name, _ in read_profile(profile).weights_by_name().most_common(count)}
+
+
+def test_a_recording_without_branch_stacks_is_imported_and_says_so(kpgo, perf_data, baseline, output):
+    result = kpgo("import", perf_data, "--kernel", baseline.folder, "-o", "data.kpgo")
+    assert result.exit_code == 0, result.stderr
+    assert "has no branch stacks" in result.stderr
+    assert "not checked" not in result.stderr
+    sampled = read_profile(Path("data.kpgo"))
+    assert len(hottest(output, 20) & hottest(Path("data.kpgo"), 60)) >= 12
+    assert "bbr_main" in sampled.weights_by_name()
+    with Path("script").open("w") as text:
+        subprocess.run(
+            ["perf", "script", "-f", "-i", perf_data, "--show-mmap-events"], stdout=text, check=True
+        )
+    assert kpgo("import", "script", "--kernel", baseline.vmlinux, "-o", "text.kpgo").exit_code == 0
+    assert read_profile(Path("text.kpgo")).functions == sampled.functions
+
+
+def test_another_kernels_recording_and_host_are_refused(kpgo, perf_data, output):
+    for command in ["import", perf_data], ["train", "--seconds", "1"]:
+        result = kpgo(*command, "--kernel", output / "optimized", "-o", "profile")
+        assert result.exit_code == 2
+        assert "has the build id" in result.stderr
+
+
+def test_an_empty_profile_is_refused(kpgo, baseline, perf_data, llvm):
+    subprocess.run([llvm.tool("llvm-objcopy"), "--strip-debug", baseline.vmlinux, "vmlinux"], check=True)
+    result = kpgo("import", perf_data, "--kernel", "vmlinux", "-o", "profile")
+    assert result.exit_code == 1
+    assert "the profile is empty" in result.stderr
+
+
+def branch_stacks(trace, slide, count):
+    """Walks the exact trace at random, and prints 32 branches at a time as perf does."""
+    rng, ends, entered, taken = random.Random(1), {}, Counter(), defaultdict(Counter)
+    for first, last, n in trace.blocks:
+        ends[first] = last
+        entered[last] += n
+    for source, target, n in trace.edges:
+        taken[source][target] += n
+    firsts = sorted(ends)
+    for at in rng.choices([to for _, to, _ in trace.edges], [n for _, _, n in trace.edges], k=count):
+        stack = []
+        while len(stack) < 32 and at in ends:
+            last = ends[at]
+            if rng.random() * entered[last] < taken[last].total():
+                [at] = rng.choices(list(taken[last]), taken[last].values())
+                stack.insert(0, f"{(last + slide) % 2**64:#x}/{(at + slide) % 2**64:#x}/P/-/-/0 ")
+            elif (at := firsts[bisect_right(firsts, last) % len(firsts)]) - last > 15:
+                break
+        yield " ".join(stack)
+
+
+def test_branch_stacks_give_the_profile_that_the_exact_trace_gives(kpgo, baseline, training, output):
+    trace = tracer.read(training.folder, tracer.Trace)
+    Path("script").write_text("\n".join(branch_stacks(trace, training.sample().kaslr_slide, 5000)))
+    result = kpgo("import", "script", "--kernel", baseline.folder, "-o", "profile")
+    assert result.exit_code == 0, result.stderr
+    assert "no branch stacks" not in result.stderr
+    assert len(hottest(output, 20) & hottest(Path("profile"), 25)) >= 17
 
 
 @pytest.mark.parametrize(

@@ -59,7 +59,7 @@ def bypasses(tmp_path_factory, llvm):
     subprocess.run([llvm.tool("ld.lld"), "-e0", "-o", folder / "vmlinux", folder / "bzImage"], check=True)
     subprocess.run([*assemble, modules / "extra.ko"], input=MODULE, text=True, check=True)
     subprocess.run(["xz", modules / "extra.ko"], check=True)
-    return find_bypasses(Kernel(folder), llvm, Cache(folder / "cache"))
+    return find_bypasses(Kernel(folder), Cache(folder / "cache"))
 
 
 def test_every_bare_or_unlisted_branch_is_found_and_no_other(bypasses):

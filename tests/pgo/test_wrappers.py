@@ -26,8 +26,9 @@ def compile_unit(tmp_path, llvm):
     profile = tmp_path / "a profile; $(false)"
     profile.write_text(PROFILE)
 
-    def compile_with(*flags, profiled=True):
+    def compile_with(*flags, profiled=True, **settings):
         env = {**os.environ, "OBJCOPY": llvm.tool("llvm-objcopy"), "KPGO_PROFILE": str(profile) * profiled}
+        env |= {"KPGO_METHOD": "autofdo", **settings}
         command = [KBUILD_WRAPPERS / "kpgo-cc", llvm.tool("clang"), *flags, "-c", "-o", "unit.o", "unit.c"]
         subprocess.run(command, cwd=tmp_path, env=env, check=True)
         return ELFFile(io.BytesIO((tmp_path / "unit.o").read_bytes()))
@@ -47,9 +48,17 @@ def test_a_split_function_comes_out_as_objtool_needs_it(compile_unit):
     assert cold["st_info"]["type"] == "STT_FUNC"
 
 
-@pytest.mark.parametrize("flag", ["-mcmodel=small", "-DMODULE"])
-def test_code_outside_vmlinux_is_left_alone(compile_unit, flag):
-    assert not {".text.hot.work", ".debug_line"} & section_names(compile_unit(*KERNEL_FLAGS, flag))
+def test_a_module_gets_the_profile_unless_it_is_an_outside_one(compile_unit):
+    assert ".text.hot.work" in section_names(compile_unit(*KERNEL_FLAGS, "-DMODULE"))
+    assert ".text.hot.work" not in section_names(
+        compile_unit(*KERNEL_FLAGS, "-DMODULE", KBUILD_EXTMOD="/dkms")
+    )
+
+
+def test_code_outside_the_kernel_proper_is_left_alone(compile_unit):
+    assert not {".text.hot.work", ".debug_line"} & section_names(
+        compile_unit(*KERNEL_FLAGS, "-mcmodel=small")
+    )
 
 
 def test_training_flags_add_line_tables_and_no_instrumentation(compile_unit):

@@ -9,13 +9,13 @@ from pathlib import Path
 from kadvise.evidence.formats.perf_script import read_perf_script
 from kadvise.evidence.model import Workload
 from klab.errors import InputError
+from klab.tools import PERF_ENVIRONMENT
 
 SCRIPT = ("perf", "script", "--no-inline", "--no-demangle", "--fields=+period")
 
 
 def tool_environment() -> dict[str, str]:
-    """Plain output whatever the user's settings, and no symbol downloads."""
-    return os.environ | {"LC_ALL": "C", "DEBUGINFOD_URLS": "", "PERF_CONFIG": os.devnull}
+    return os.environ | PERF_ENVIRONMENT
 
 
 def complaint(stderr: str) -> str:

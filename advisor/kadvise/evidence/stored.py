@@ -1,6 +1,5 @@
 """The versioned JSON that holds a recording or a named workload."""
 
-import re
 from itertools import islice
 from pathlib import Path
 
@@ -9,11 +8,11 @@ import msgspec
 from kadvise.evidence.model import Recording, System, Workload
 from klab.errors import InputError
 from klab.resources import PROFILES
+from klab.stored import StoredFormat
 from klab.textfile import MIB, iter_lines, read_text
 
-VERSION = 1
 _LIMIT = 128 * MIB
-_MARK = re.compile(r'"kadvise_recording"\s*:\s*(\d{1,9})')
+_FORMAT = StoredFormat("kadvise_recording", 1)
 
 
 class _File(msgspec.Struct, omit_defaults=True):
@@ -23,7 +22,7 @@ class _File(msgspec.Struct, omit_defaults=True):
 
 
 def looks_stored(start: str) -> bool:
-    return start.lstrip().startswith("{") and _MARK.search(start) is not None
+    return _FORMAT.version_in(start) is not None
 
 
 def is_recording(path: Path) -> bool:
@@ -32,15 +31,9 @@ def is_recording(path: Path) -> bool:
 
 
 def parse_stored(text: str) -> Recording:
-    mark = _MARK.search(text)
-    if not mark:
+    if not looks_stored(text):
         raise InputError("this is not a recording", hint="`kadvise record` writes one")
-    if int(mark[1]) > VERSION:
-        raise InputError(f"the recording has format version {mark[1]}", hint="upgrade kadvise to read it")
-    try:
-        file = msgspec.json.decode(text, type=_File)
-    except (msgspec.DecodeError, RecursionError) as error:
-        raise InputError(f"the recording is damaged: {error}") from error
+    file = _FORMAT.decode(text, _File, "the recording")
     return Recording(file.workload, file.system)
 
 
@@ -53,7 +46,7 @@ def read_recording(path: Path) -> Recording:
 
 
 def write_recording(recording: Recording, path: Path) -> None:
-    file = _File(VERSION, recording.workload, recording.system)
+    file = _File(_FORMAT.version, recording.workload, recording.system)
     path.write_bytes(msgspec.json.format(msgspec.json.encode(file, order="deterministic"), indent=1) + b"\n")
 
 

@@ -1,7 +1,6 @@
 """Boots a kernel in QEMU's emulator, and counts what it executes."""
 
 import gzip
-import tarfile
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
@@ -9,7 +8,6 @@ from typing import Literal
 from klab import progress, tracer
 from klab.cache import Cache
 from klab.errors import InputError
-from klab.guest_report import ARCHIVE
 from klab.kernel import Kernel
 from klab.machines.base import Machine, Plan
 from klab.machines.hardware import DEFAULT_TIMEOUT_SECONDS, Hardware
@@ -22,8 +20,14 @@ from klab.workload import Job, command_job
 
 CPU = "Skylake-Server"
 MODULE_SYMBOLS = "module-symbols"
+MODULES = "modules"
+RECORDING = "recording"
 
-_LIST_MODULE_SYMBOLS = f"! grep -q . /proc/modules || grep '\\[' /proc/kallsyms >{MODULE_SYMBOLS}"
+_LIST_MODULES = {
+    "stacks": f"! grep -q . /proc/modules || grep '\\[' /proc/kallsyms >{MODULE_SYMBOLS}",
+    "edges": f"cat /proc/modules >{MODULES}",
+    None: "",
+}
 
 
 @dataclass(frozen=True)
@@ -54,7 +58,6 @@ class Emulator(Machine):
         # but a profile should hold the timer code that real machines run.
         if self.hardware.vcpus == 1 and self.detail != "edges":
             subject = replace(subject, boot=(NO_APIC_TIMER, *subject.boot))
-        afterwards = _LIST_MODULE_SYMBOLS if self.detail == "stacks" else ""
         guest = make_guest(
             subject,
             job,
@@ -62,7 +65,7 @@ class Emulator(Machine):
             self.cache,
             timed=False,
             timeout=self.timeout_seconds,
-            afterwards=afterwards,
+            afterwards=_LIST_MODULES[self.detail],
         )
         switches = [name for name in (self.detail, "data-cache" * self.data_cache) if name]
         plugin = ",".join([str(tracer.plugin(self.cache)).replace(",", ",,"), *(f"{s}=on" for s in switches)])
@@ -71,12 +74,33 @@ class Emulator(Machine):
         def boot(folder: Path, seed: int) -> Sample:
             (folder / tracer.MAP).symlink_to(regions)
             report = guest.boot(folder, [*self._arguments(), "-seed", str(seed), "-plugin", plugin])
-            (folder / MODULE_SYMBOLS).write_text(report[MODULE_SYMBOLS])
+            for listing in MODULE_SYMBOLS, MODULES:
+                (folder / listing).write_text(report[listing])
             windows = tracer.read(folder, tracer.Windows)
             return report.counted(seed, windows.windows, windows.kaslr_slide)
 
         traced = [Path(plugin).parent.name, switches, regions.parent.name]
         return Plan({**guest.recipe(), "machine": self._arguments(), "tracer": traced}, boot)
+
+    def record(self, subject: Subject, job: Job, start: str, stop: str, file: str) -> Path:
+        """Runs the load between two shell commands, untraced. The folder has `file` as RECORDING."""
+        guest = make_guest(
+            subject,
+            job,
+            self.hardware,
+            self.cache,
+            timed=False,
+            timeout=self.timeout_seconds,
+            afterwards=f"gzip -1 <{file} >{RECORDING}",
+            around_load=(start, stop),
+        )
+
+        def boot(folder: Path) -> None:
+            folder.chmod(0o700)  # it holds the workload's files and output
+            report = guest.boot(folder, [*self._arguments(), "-seed", "0"])
+            (folder / RECORDING).write_bytes(gzip.decompress(report.file(RECORDING)))
+
+        return self.cache.entry("runs", {**guest.recipe(), "machine": self._arguments()}, boot)
 
     def symbols(self, kernel: Kernel) -> list[Symbol]:
         """Debian's packages have no System.map, so such a kernel is booted once to list its own symbols."""
@@ -95,10 +119,8 @@ class Emulator(Machine):
 
         def survey(folder: Path) -> None:
             with progress.step(f"Listing the symbols of {kernel.release}"):
-                guest.boot(folder, plain._arguments())
-            with tarfile.open(folder / ARCHIVE) as archive:
-                listing = archive.extractfile("./symbols.gz")
-                (folder / "System.map").write_bytes(gzip.decompress(listing.read()) if listing else b"")
+                report = guest.boot(folder, plain._arguments())
+            (folder / "System.map").write_bytes(gzip.decompress(report.file("symbols.gz")))
 
         folder = self.cache.entry("surveys", {"kernel": guest.recipe()["kernel"]}, survey)
         if not (symbols := parse_symbols((folder / "System.map").read_text())):

@@ -112,14 +112,15 @@ def make_guest(
     timed: bool,
     timeout: float,
     afterwards: str = "",
+    around_load: tuple[str, str] | None = None,
 ) -> Guest:
-    """`afterwards` is shell text that adds files to the report."""
+    """Shell text: `afterwards` adds files to the report, and `around_load` runs before and after a load."""
     if not subject.kernel:
         raise InputError("name a kernel to boot", "or measure the running one with --machine local")
     require([*BOOT_NEEDS, *[_MKE2FS] * hardware.disk])
     if hardware.net and not (job.workload.port and job.kind == "server"):
         raise InputError(f"--net needs a server with a `port`, which {job.name} is not")
-    options = {**dict.fromkeys(job.workload.options, ""), **hardware.options()}
+    options = job.options | hardware.options()
     options |= {"AUDITSYSCALL": ""} if subject.audit_rules else {}
     options |= {"CGROUPS": ""} if subject.cgroup else {}
     modules, audit = module_overlay(subject, options, cache), audit_overlay(subject)
@@ -132,6 +133,9 @@ def make_guest(
     texts["/boot/settings"] = "".join(f"{line}\n" for line in devices) + settings_script(subject)
     texts["/boot/afterwards"] = f"dmesg -r -s 1048576 >log\n{afterwards}\n"
     texts |= network.guest_scripts() if hardware.net else {}
+    if around_load:
+        texts["/workload/load"] = texts["/workload/run"]
+        texts["/workload/run"] = "{}\nsh -e /workload/load\n{}\n".format(*around_load)
     root = root_archive(workload_root(job, cache), cache)
     # Unpacking needs the archive and its contents at once, and the kernel gives it half of the memory.
     if (needed := 3 * root.stat().st_size // MIB + 128) > hardware.memory_mib:

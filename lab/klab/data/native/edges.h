@@ -29,7 +29,7 @@ static void write_row(FILE *file, const char **separator, uint64_t from, uint64_
 }
 
 static bool in_trace(const struct block *block) {
-    return block->count && !is_thunk(block) && block->role != OUTSIDE_IMAGE;
+    return block->count && !is_thunk(block);
 }
 
 static void write_edges(FILE *file, const struct block *blocks) {

@@ -1,0 +1,1 @@
+"""The compilers' and perf's own files."""

@@ -1,0 +1,67 @@
+"""The text form of LLVM's instrumented profiles, which llvm-profdata reads and writes."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+from klab.errors import InputError
+from kpgo.profile import Function
+
+_CALLS, _SIZES = 0, 1
+_VALUES_PER_SITE = 255  # LLVM's limit
+
+
+def as_text(functions: Sequence[Function], tree: Path) -> str:
+    """LLVM names a static function after its file, as the command line spelled it."""
+
+    def spelled(key: str) -> str:
+        source, _, _ = key.rpartition(";")
+        return f"{tree}/{key}" if source and (tree / source).exists() else key
+
+    lines: list[object] = [":ir"]
+    for function in functions:
+        lines += [spelled(function.key), function.checksum, len(function.counts), *function.counts]
+        kinds = {
+            _CALLS: [{spelled(key): n for key, n in site.items()} for site in function.calls],
+            _SIZES: [{str(size): n for size, n in site.items()} for site in function.values],
+        }
+        lines += [used] if (used := sum(map(bool, kinds.values()))) else []
+        for kind, sites in kinds.items():
+            lines += [kind, len(sites)] if sites else []
+            for site in sites:
+                common = Counter(site).most_common(_VALUES_PER_SITE)
+                lines += [len(common), *(f"{value}:{n}" for value, n in common)]
+        lines.append("")
+    return "".join(f"{line}\n" for line in lines)
+
+
+def parse_text(text: str) -> list[Function]:
+    """What llvm-profdata wrote. The folder of the kernel's source is taken off static functions."""
+    if (kinds := re.findall(r"^:(\w+)$", text, re.MULTILINE)) != ["ir"]:
+        raise InputError(
+            f"it is a profile of the kind {'+'.join(kinds) or 'fe'}, and only one of the kind ir fits",
+            "instrument with plain -fprofile-generate",
+        )
+    folders = {str(Path(file).parent) for file in re.findall(r"^(/[^;\n]*);", text, re.MULTILINE)}
+    tree = f"{os.path.commonpath(folders)}/" if folders else ""
+    records = re.sub(r"^[#:].*\n", "", text, flags=re.MULTILINE).split("\n\n")
+    return [
+        _function(iter(record.splitlines()), lambda key: key.removeprefix(tree).lstrip("/"))
+        for record in records
+        if record.strip()
+    ]
+
+
+def _function(lines: Iterator[str], relative: Callable[[str], str]) -> Function:
+    source, _, name = relative(next(lines)).rpartition(";")
+    checksum, counts = int(next(lines)), [int(next(lines)) for _ in range(int(next(lines)))]
+    kinds: dict[int, list[dict[str, int]]] = {}
+    for _ in range(int(next(lines, "0"))):
+        sites = kinds.setdefault(int(next(lines)), [])
+        for _ in range(int(next(lines))):
+            pairs = [next(lines).rpartition(":") for _ in range(int(next(lines)))]
+            sites.append({relative(value): int(n) for value, _, n in pairs if " " not in value})
+    sizes = [{int(size): n for size, n in site.items()} for site in kinds.get(_SIZES, [])]
+    return Function(name, source, checksum, counts, kinds.get(_CALLS, []), sizes)

@@ -1,0 +1,26 @@
+"""Several profiles as one, each with the share of the weight that it was given."""
+
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from klab.errors import InputError
+from kpgo.compilers import require_same_compiler
+from kpgo.methods import METHODS
+from kpgo.profile import Profile
+
+
+def merge(weighted: Sequence[tuple[str, Profile, float]]) -> Profile:
+    """Each is its name, the profile and its weight. How long each training ran makes no difference."""
+    first_name, first, _ = weighted[0]
+    if len(weighted) == 1:
+        return first
+    for name, profile, _ in weighted:
+        if profile.method != first.method:
+            raise InputError(f"{name} is for --method {profile.method}, and {first_name} for {first.method}")
+        require_same_compiler(name, profile.origin.compiler, first.origin.compiler)
+    weights, counts = sum(weight for _, _, weight in weighted), sum(p.weight for _, p, _ in weighted)
+    shares = [(profile, weight / weights) for _, profile, weight in weighted]
+    functions, samples = METHODS[first.method].add_up([(p, share * counts / p.weight) for p, share in shares])
+    trainings = [replace(t, share=t.share * share) for profile, share in shares for t in profile.trainings]
+    return replace(first, trainings=trainings, functions=functions, samples=samples)

@@ -1,0 +1,98 @@
+"""The AutoFDO method: a sample profile of the unmodified kernel."""
+
+import re
+import tempfile
+from collections.abc import Sequence
+from dataclasses import replace
+from math import gcd
+from pathlib import Path
+
+import msgspec
+
+from klab import tracer
+from klab.config import KernelConfig
+from klab.errors import VerdictError
+from klab.kbuild import Kbuild, Variant
+from klab.kernel import Kernel
+from klab.machines.base import Run
+from klab.machines.emulator import MODULES, Emulator
+from klab.subject import Subject
+from klab.tools import Llvm
+from klab.workload import Job
+from kpgo.compilers import llvm_of
+from kpgo.formats import samples
+from kpgo.methods.base import Method
+from kpgo.profile import Function, Origin, Profile, Training
+from kpgo.wrappers import placement_of, wrapped
+
+TRAINING_SEED = 0  # validation counts from 1
+
+_WEIGHT_STEPS = 50  # llvm-profdata takes whole weights
+
+
+class AutoFdo(Method):
+    name = "autofdo"
+    instrumented = False
+    default_lto = "thin"
+    input_name = "kernel.afdo"
+
+    def training_variant(self, kbuild: Kbuild, config: KernelConfig) -> Variant:
+        return wrapped(kbuild, self.name, ["kpgo-ld"] if config.enabled("LTO") else [])
+
+    def train(
+        self, kernel: Kernel, job: Job, emulator: Emulator, origin: Origin, training: Training
+    ) -> tuple[Profile, Path]:
+        run = trace(kernel, job, emulator)
+
+        def convert(folder: Path) -> None:
+            loaded = re.findall(r"^(\S+) .* 0x(\w+)", (run.folder / MODULES).read_text(), re.MULTILINE)
+            slide = run.sample().kaslr_slide
+            bases = {name: (int(address, 16) - slide) % 2**64 for name, address in loaded}
+            data = samples.from_trace(
+                tracer.read(run.folder, tracer.Trace), kernel.vmlinux, kernel.modules(), bases, llvm
+            )
+            (folder / self.input_name).write_bytes(data)
+
+        llvm = llvm_of(origin)
+        recipe = {"run": run.folder.name, "kernel": kernel.folder.name, "llvm": llvm.version}
+        converted = emulator.cache.entry("profiles", recipe, convert) / self.input_name
+        origin = msgspec.structs.replace(origin, function_count=len(placement_of(kernel).functions))
+        return sample_profile(converted.read_bytes(), origin, training, llvm), run.console
+
+    def add_up(self, scaled: Sequence[tuple[Profile, float]]) -> tuple[list[Function], bytes]:
+        llvm, least = llvm_of(scaled[0][0].origin), min(factor for _, factor in scaled)
+        weights = [round(factor / least * _WEIGHT_STEPS) for _, factor in scaled]
+        with tempfile.TemporaryDirectory() as scratch:
+            paths = [Path(scratch, str(number)) for number in range(len(scaled))]
+            for path, (profile, _) in zip(paths, scaled, strict=True):
+                path.write_bytes(profile.samples)
+            data = samples.merged(
+                [(p, w // gcd(*weights)) for p, w in zip(paths, weights, strict=True)], llvm
+            )
+        return samples.functions_in(data, llvm), data
+
+    def write_input(self, profile: Profile, kbuild: Kbuild, path: Path) -> None:
+        path.write_bytes(profile.samples)
+
+    def optimized_variant(self, kbuild: Kbuild, compiler_input: Path) -> Variant:
+        return wrapped(kbuild, self.name, ["kpgo-ld", "kpgo-fix-object"], compiler_input)
+
+    def matching(self, profile: Profile, baseline: Kernel, optimized: Kernel) -> list[Function]:
+        """Samples carry no checksum, so this goes by name alone."""
+        built = placement_of(baseline).functions
+        return [function for function in profile.functions if function.name in built]
+
+
+def trace(kernel: Kernel, job: Job, emulator: Emulator) -> Run:
+    """The trace holds the kernel's work for the server, and none for its load generator."""
+    plan = replace(emulator, detail="edges").plan(Subject("the baseline", kernel), job)
+    return plan.run(emulator.cache, TRAINING_SEED)
+
+
+def sample_profile(data: bytes, origin: Origin, training: Training, llvm: Llvm) -> Profile:
+    if not (functions := samples.functions_in(data, llvm)):
+        raise VerdictError(
+            "the profile is empty: no address maps to a source line of the kernel",
+            "vmlinux needs its debug information: check for -g0 in KCFLAGS, and that it is not stripped",
+        )
+    return Profile(method="autofdo", origin=origin, trainings=[training], functions=functions, samples=data)

@@ -1,0 +1,45 @@
+"""What the pipeline asks of a method."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from pathlib import Path
+from typing import ClassVar
+
+from klab.config import KernelConfig
+from klab.kbuild import Kbuild, Variant
+from klab.kernel import Kernel
+from klab.machines.emulator import Emulator
+from klab.workload import Job
+from kpgo.profile import Function, MethodName, Origin, Profile, Training
+
+
+class Method(ABC):
+    name: ClassVar[MethodName]
+    # Whether the training kernel has counters. One without them is the baseline too.
+    instrumented: ClassVar[bool]
+    default_lto: ClassVar[str]
+    input_name: ClassVar[str]  # of the profile in the compiler's own form
+
+    @abstractmethod
+    def training_variant(self, kbuild: Kbuild, config: KernelConfig) -> Variant: ...
+
+    @abstractmethod
+    def train(
+        self, kernel: Kernel, job: Job, emulator: Emulator, origin: Origin, training: Training
+    ) -> tuple[Profile, Path]:
+        """The profile of one run in the emulator, and that run's console."""
+
+    @abstractmethod
+    def add_up(self, scaled: Sequence[tuple[Profile, float]]) -> tuple[list[Function], bytes]:
+        """The functions and samples of several profiles, each multiplied by its factor."""
+
+    @abstractmethod
+    def write_input(self, profile: Profile, kbuild: Kbuild, path: Path) -> None:
+        """The profile as the compiler reads it, for that source tree."""
+
+    @abstractmethod
+    def optimized_variant(self, kbuild: Kbuild, compiler_input: Path) -> Variant: ...
+
+    @abstractmethod
+    def matching(self, profile: Profile, baseline: Kernel, optimized: Kernel) -> list[Function]:
+        """The profile's functions that fit the source that was built."""

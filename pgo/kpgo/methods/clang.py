@@ -1,0 +1,45 @@
+"""Clang's instrumented method: edge counters, call targets and memory sizes."""
+
+import hashlib
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from klab import process
+from klab.kbuild import Kbuild, Variant
+from kpgo.formats import llvm_counts
+from kpgo.formats.counters import Note
+from kpgo.methods.instrumented import Instrumented, worth_using
+from kpgo.profile import Function, Profile
+from kpgo.wrappers import wrapped
+
+_LISTED = re.compile(r"^Funcname=(\S+), Hash=(\d+) in building (\S+)$", re.MULTILINE)
+
+
+class Clang(Instrumented):
+    name = "clang"
+    # ThinLTO imports no function with inline assembly, and so promotes few of a kernel's indirect calls.
+    default_lto = "full"
+    input_name = "kernel.profdata"
+
+    def notes_in(self, objects: Path, tree: Path) -> Iterator[Note]:
+        """The list does not say which functions are static, so each is noted both ways."""
+        for path in sorted(objects.rglob("*.o.functions")):
+            for name, checksum, file in _LISTED.findall(process.log_text(path)):
+                unit = file.removeprefix(f"{tree}/")
+                yield Note(_name_hash(name), unit, Function(name, "", int(checksum)))
+                yield Note(_name_hash(f"{file};{name}"), unit, Function(name, unit, int(checksum)))
+
+    def write_input(self, profile: Profile, kbuild: Kbuild, path: Path) -> None:
+        assert kbuild.llvm
+        text = path.with_suffix(".txt")  # from a pipe, llvm-profdata writes an empty profile
+        text.write_text(llvm_counts.as_text(worth_using(profile.functions), kbuild.source.tree))
+        process.output_of([kbuild.llvm.tool("llvm-profdata"), "merge", "-o", path, text])
+
+    def optimized_variant(self, kbuild: Kbuild, compiler_input: Path) -> Variant:
+        parts = ["kpgo-ld", "kpgo-fix-object", "clang.options"]
+        return wrapped(kbuild, self.name, parts, compiler_input, self._note_taker(kbuild))
+
+
+def _name_hash(name: str) -> int:
+    return int.from_bytes(hashlib.md5(name.encode(), usedforsecurity=False).digest()[:8], "little")

@@ -1,0 +1,67 @@
+"""GCC's instrumented method: arc counters and every value profiler."""
+
+import tempfile
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+from pathlib import Path
+
+from klab import process
+from klab.kbuild import Kbuild, Variant
+from kpgo.formats import gcov
+from kpgo.formats.counters import Note, counters_of
+from kpgo.methods.instrumented import Instrumented, worth_using
+from kpgo.profile import Function, Profile
+from kpgo.wrappers import wrapped
+
+
+class Gcc(Instrumented):
+    name = "gcc"
+    default_lto = "none"
+    input_name = "gcda"
+
+    def notes_in(self, objects: Path, tree: Path) -> Iterator[Note]:
+        for path in sorted(objects.rglob("*.gcno")):
+            unit = str(path.relative_to(objects).with_suffix(""))
+            yield from notes_of_unit(gcov.read_notes(path).declarations, unit, str(tree))
+
+    def write_input(self, profile: Profile, kbuild: Kbuild, path: Path) -> None:
+        write_data_files(profile.functions, kbuild.source.tree, path)
+
+    def optimized_variant(self, kbuild: Kbuild, compiler_input: Path) -> Variant:
+        return wrapped(kbuild, self.name, ["gcc.options"], compiler_input, self._note_taker(kbuild))
+
+
+def notes_of_unit(declarations: Sequence[gcov.Declaration], unit: str, tree: str) -> Iterator[Note]:
+    for number, lines, checksum, name, file in declarations:
+        static = number != gcov.function_id(name)
+        place = file.removeprefix(f"{tree}/") if static else ""
+        yield Note(gcov.record_id(number, lines), unit, Function(name, unit, checksum, declared_in=place))
+
+
+def write_data_files(functions: Sequence[Function], tree: Path, folder: Path) -> None:
+    """A static function's number depends on the path of its file, so it is worked out for this tree."""
+
+    def number(function: Function) -> int:
+        if not (file := function.declared_in):
+            return gcov.function_id(function.name)
+        # A file that Kbuild generates is not in the tree.
+        spelled = f"{tree}/{file.removeprefix('./')}" if (tree / file).exists() else file
+        return gcov.function_id(spelled, function.name, function.source)
+
+    numbers = {function.key: number(function) for function in functions}
+    # GCC takes one version of a function: the heaviest.
+    used = {function.key: function for function in sorted(worth_using(functions), key=lambda f: f.weight)}
+    version, highest = _version_mark(), max(max(function.counts) for function in used.values())
+    for unit, group in groupby(sorted(used.values(), key=lambda f: (f.source, f.name)), lambda f: f.source):
+        path = folder / f"{unit}.gcda"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        rows = [(numbers[f.key], f.checksum, counters_of(f, numbers)) for f in group]
+        path.write_bytes(gcov.data_file(version, highest, rows))
+
+
+def _version_mark() -> bytes:
+    """GCC ignores a file that lacks its own."""
+    with tempfile.TemporaryDirectory() as scratch:
+        command = ["gcc", "-ftest-coverage", "-xc", "-S", "-o", "empty.s", "-"]
+        process.output_of(command, stdin="void empty(void) {}", cwd=Path(scratch))
+        return gcov.version_mark(Path(scratch, "empty.gcno").read_bytes())

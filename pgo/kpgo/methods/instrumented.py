@@ -1,0 +1,138 @@
+"""What Clang's and GCC's instrumented methods share: the runtime, its dump, and adding up counters."""
+
+import dataclasses
+from abc import abstractmethod
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial, reduce
+from operator import or_
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+from msgspec.structs import replace
+
+from klab.config import KernelConfig
+from klab.errors import InputError
+from klab.guest_report import CONSOLE
+from klab.kbuild import Kbuild, Variant
+from klab.kernel import Kernel
+from klab.machines.emulator import RECORDING, Emulator
+from klab.subject import Subject
+from klab.workload import Job
+from kpgo.formats.counters import Note, functions_of, read_dump
+from kpgo.methods.base import Method
+from kpgo.profile import Function, Origin, Profile, Training
+from kpgo.wrappers import wrapped
+
+COUNTERS_FILE = "/proc/kpgo"
+START, STOP = (f"echo {command} >{COUNTERS_FILE}" for command in ("start", "stop"))
+NOTES = "functions.json"
+
+# A compiler optimizes for size what a profile shows to be rare, and for speed what it does not show at
+# all. So a function this much colder than the hottest is left out. gcc.options has the same figure.
+COLD_RATIO = 100_000
+
+# Counters follow BUG(), which upsets objtool, and GCC has each function take its own address, which upsets
+# modpost where an __init function replaces a weak one.
+_ONLY_WARN = {"CONFIG_SECTION_MISMATCH_WARN_ONLY": "y", "CONFIG_OBJTOOL_WERROR": ""}
+
+_Key = TypeVar("_Key")
+
+
+class Notes(msgspec.Struct, frozen=True):
+    """Stored with an instrumented kernel, so fields may only be added."""
+
+    kpgo_functions: int
+    notes: list[Note]
+
+
+class Instrumented(Method):
+    instrumented = True
+
+    @abstractmethod
+    def notes_in(self, objects: Path, tree: Path) -> Iterator[Note]:
+        """Each function that the compiler listed in a build."""
+
+    def _note_taker(self, kbuild: Kbuild) -> Callable[[Path, Path], None]:
+        return partial(self._take_notes, kbuild.source.tree)
+
+    def _take_notes(self, tree: Path, objects: Path, folder: Path) -> None:
+        (folder / NOTES).write_bytes(msgspec.json.encode(Notes(1, list(self.notes_in(objects, tree)))))
+
+    def training_variant(self, kbuild: Kbuild, config: KernelConfig) -> Variant:
+        variant = wrapped(kbuild, self.name, ["kpgo-ld", "training"], None, self._note_taker(kbuild))
+        return dataclasses.replace(variant, variables={**variant.variables, **_ONLY_WARN})
+
+    def train(
+        self, kernel: Kernel, job: Job, emulator: Emulator, origin: Origin, training: Training
+    ) -> tuple[Profile, Path]:
+        run = emulator.record(Subject("the instrumented kernel", kernel), job, START, STOP, COUNTERS_FILE)
+        return self.profile_of((run / RECORDING).read_bytes(), kernel, origin, training), run / CONSOLE
+
+    def profile_of(self, dump: bytes, kernel: Kernel, origin: Origin, training: Training) -> Profile:
+        notes = notes_of(kernel)
+        return Profile(
+            method=self.name,
+            origin=replace(origin, function_count=len({(note.unit, note.function.name) for note in notes})),
+            trainings=[training],
+            functions=sum_functions([(functions_of(read_dump(dump), notes), 1)]),
+        )
+
+    def add_up(self, scaled: Sequence[tuple[Profile, float]]) -> tuple[list[Function], bytes]:
+        return sum_functions([(profile.functions, factor) for profile, factor in scaled]), b""
+
+    def matching(self, profile: Profile, baseline: Kernel, optimized: Kernel) -> list[Function]:
+        built = {(note.function.key, note.function.checksum) for note in notes_of(optimized)}
+        return [function for function in profile.functions if (function.key, function.checksum) in built]
+
+
+def notes_of(kernel: Kernel) -> list[Note]:
+    try:
+        return msgspec.json.decode((kernel.folder / NOTES).read_bytes(), type=Notes).notes
+    except msgspec.DecodeError as error:
+        raise InputError(f"{kernel.folder / NOTES} is damaged: {error}") from error
+
+
+def worth_using(functions: Sequence[Function]) -> list[Function]:
+    hottest = max(max(function.counts, default=0) for function in functions)
+    return [function for function in functions if max(function.counts, default=0) * COLD_RATIO >= hottest]
+
+
+def sum_functions(scaled: Sequence[tuple[Sequence[Function], float]]) -> list[Function]:
+    """Two versions of one function stay apart, and a build uses the one that fits."""
+    versions: dict[object, list[tuple[Function, float]]] = {}
+    for functions, factor in scaled:
+        for f in functions:
+            shape = f.key, f.checksum, len(f.counts), len(f.calls), len(f.values), len(f.alignments)
+            versions.setdefault(shape, []).append((f, factor))
+    return sorted((f for f in map(_sum, versions.values()) if f.weight), key=lambda f: (f.key, f.checksum))
+
+
+def _sum(parts: Sequence[tuple[Function, float]]) -> Function:
+    functions, factors = zip(*parts, strict=True)
+
+    def counts(rows: Sequence[list[int]]) -> list[int]:
+        return [
+            round(sum(n * k for n, k in zip(column, factors, strict=True)))
+            for column in zip(*rows, strict=False)
+        ]
+
+    def site(rows: Sequence[dict[_Key, int]]) -> dict[_Key, int]:
+        seen: Counter[_Key] = Counter()
+        for row, factor in zip(rows, factors, strict=True):
+            seen.update({value: round(n * factor) for value, n in row.items()})
+        return dict(+seen)
+
+    first: Function = functions[0]
+    return replace(
+        first,
+        counts=counts([f.counts for f in functions]),
+        calls=[site(rows) for rows in zip(*(f.calls for f in functions), strict=True)],
+        values=[site(rows) for rows in zip(*(f.values for f in functions), strict=True)],
+        histograms={
+            kind: counts([f.histograms.get(kind, []) for f in functions]) for kind in first.histograms
+        },
+        alignments=[reduce(or_, column) for column in zip(*(f.alignments for f in functions), strict=True)],
+        first_run=min(f.first_run for f in functions),
+    )

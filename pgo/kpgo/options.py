@@ -1,0 +1,179 @@
+"""The options that kpgo's commands share, and what they stand for."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import click
+
+from klab import progress
+from klab.cache import Cache
+from klab.config import KernelConfig, read_config
+from klab.configure import SERVER_CONFIG, Configured, configure, require_x86_64, symbol_names
+from klab.errors import InputError
+from klab.kbuild import Kbuild
+from klab.machines.hardware import DEFAULT_TIMEOUT_SECONDS
+from klab.options import FILE, PATH, group
+from klab.source import DISTRIBUTION_SOURCE, open_source
+from klab.tools import BOOT_NEEDS, BUILD_NEEDS, OLDEST_LLVM, Llvm, Need, option_needs, require
+from klab.workload import Job, load_job, with_tests
+from kpgo.compilers import require_recent_gcc
+
+DEFAULT_METHOD = "autofdo"
+
+tool_options = group(
+    click.option(
+        "--method",
+        type=click.Choice(["autofdo", "clang", "gcc"], case_sensitive=False),
+        help=f"How to profile.  [default: the profile's, or {DEFAULT_METHOD}]",
+    ),
+    click.option(
+        "--source",
+        type=PATH,
+        help=f"A kernel tree or tarball. It is only read.  [default: {DISTRIBUTION_SOURCE}]",
+    ),
+    click.option(
+        "--config",
+        type=FILE,
+        help="An x86-64 kernel config. It is only read.  [default: a small server config]",
+    ),
+    click.option(
+        "--llvm",
+        type=click.IntRange(min=OLDEST_LLVM),
+        metavar="RELEASE",
+        help="The LLVM release to build with.  [default: the profile's, or the oldest installed]",
+    ),
+)
+kernel_options = group(
+    tool_options,
+    click.option(
+        "--base",
+        type=click.Choice(["tinyconfig", "defconfig"]),
+        help="Take --config as a fragment, and lay it over this config.",
+    ),
+    click.option(
+        "--allow-lost", multiple=True, metavar="SYMBOL", help="Build even if this option cannot be kept."
+    ),
+)
+training_options = group(
+    click.option(
+        "--workload",
+        "workloads",
+        multiple=True,
+        metavar="NAME[:WEIGHT]",
+        help="What to train on: a workload or a TOML file.",
+    ),
+    click.option(
+        "--test", "tests", multiple=True, metavar="NAME", help="Only these tests of lebench; * is allowed."
+    ),
+    click.option(
+        "--timeout",
+        type=click.FloatRange(min=1),
+        default=DEFAULT_TIMEOUT_SECONDS,
+        show_default=True,
+        help="Seconds after which a guest counts as hung.",
+    ),
+)
+validate_option = click.option(
+    "--validate",
+    "untrained",
+    multiple=True,
+    default=["redis", "nginx"],
+    show_default=True,
+    metavar="NAME",
+    help="What must not get slower.",
+)
+profile_output_options = group(
+    click.option(
+        "--output",
+        "-o",
+        required=True,
+        type=click.Path(dir_okay=False, path_type=Path),
+        help="The profile to write.",
+    ),
+    click.option("--force", is_flag=True, help="Replace that file."),
+)
+
+
+def split_weight(text: str) -> tuple[str, float]:
+    """NAME or NAME:WEIGHT. A file may have a colon in its name."""
+    name, colon, weight = text.rpartition(":")
+    if not colon or Path(text).exists():
+        return text, 1
+    if not re.fullmatch(r"\d*\.?\d+", weight) or not 1e-6 <= float(weight) <= 1e6:
+        raise InputError(f"{text!r} is neither a file nor a name with a weight", "write redis:3 or redis:0.5")
+    return name, float(weight)
+
+
+def training_jobs(options: dict[str, Any]) -> list[tuple[Job, float]]:
+    weighted = [
+        (load_job(name, "training"), weight) for name, weight in map(split_weight, options["workloads"])
+    ]
+    weights = {job.name: weight for job, weight in weighted}
+    if len(weights) < len(weighted):
+        raise InputError("two workloads have the same name")
+    return [(job, weights[job.name]) for job in with_tests([job for job, _ in weighted], options["tests"])]
+
+
+def validation_jobs(names: Sequence[str]) -> list[Job]:
+    jobs: dict[str, Job] = {}
+    for job in map(load_job, names):
+        jobs.setdefault(job.name, job)
+    return list(jobs.values())
+
+
+@dataclass(frozen=True)
+class Target:
+    """The kernel that was asked for, and its tools."""
+
+    method: str
+    source: Path | None
+    config: KernelConfig
+    base: str | None
+    may_lose: frozenset[str]
+    llvm: Llvm | None
+
+    @staticmethod
+    def of(options: dict[str, Any]) -> "Target":
+        method, config = options["method"] or DEFAULT_METHOD, read_config(options["config"] or SERVER_CONFIG)
+        require_x86_64(config)
+        if method == "gcc" and options["llvm"]:
+            raise InputError("--method gcc does not take --llvm")
+        return Target(
+            method,
+            options["source"],
+            config,
+            options.get("base") or (None if options["config"] else "tinyconfig"),
+            symbol_names(options.get("allow_lost", [])),
+            None if method == "gcc" else Llvm.find(options["llvm"]),
+        )
+
+    def needs(self, jobs: Sequence[Job]) -> list[Need]:
+        """Every tool that will be called, so that all are checked before anything is compiled."""
+        needs = [
+            *BUILD_NEEDS,
+            Need("objdump", "binutils"),
+            *(self.llvm.needs() if self.llvm else []),
+            *option_needs(self.config),
+            *(BOOT_NEEDS if jobs else []),
+            *(need for job in jobs for need in job.needs()),
+            *([] if self.source else [Need(str(DISTRIBUTION_SOURCE), "linux-source-6.12")]),
+        ]
+        return list(dict.fromkeys(needs))
+
+    def require_tools(self, jobs: Sequence[Job]) -> None:
+        require(self.needs(jobs))
+        if not self.llvm:
+            require_recent_gcc()
+
+    def configure(self, needed: Sequence[str]) -> tuple[Kbuild, Configured]:
+        cache = Cache.default()
+        kbuild = Kbuild(open_source(self.source or DISTRIBUTION_SOURCE, cache), self.llvm, cache)
+        configured = configure(kbuild, self.config, self.base, self.may_lose, needed)
+        for change in configured.changes:
+            progress.note(str(change))
+        # Defaults may have turned on options that need tools of their own.
+        require(option_needs(read_config(configured.path)))
+        return kbuild, configured

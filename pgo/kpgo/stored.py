@@ -1,0 +1,72 @@
+"""The profile's file: JSON, compressed with gzip, whose checksum shows any damage."""
+
+import gzip
+import hashlib
+import tempfile
+from pathlib import Path
+
+from klab.errors import InputError
+from klab.stored import StoredFormat
+from klab.textfile import MIB, read_text
+from kpgo.compilers import llvm_of
+from kpgo.methods.autofdo import AutoFdo, sample_profile
+from kpgo.profile import VERSION, Origin, Profile, ProfileRecord, Training
+
+FILE_NAME = "kernel.kpgo"
+RECORD_NAME = "profile.json"
+SIZE_LIMIT = 256 * MIB
+
+_FILE = StoredFormat("kpgo_profile", VERSION)
+_RECORD = StoredFormat("schema", 1)
+
+
+def read_profile(path: Path) -> Profile:
+    """A file, or the output of `kpgo build`, or its profile folder."""
+    if path.is_dir():
+        folder = path / "profile" if (path / "profile").is_dir() else path
+        if not (folder / FILE_NAME).exists():
+            return _from_record(folder)
+        path = folder / FILE_NAME
+    text = read_text(path, SIZE_LIMIT)
+    if _FILE.version_in(text) is None:
+        raise InputError(
+            f"{path} is not a kpgo profile", "`kpgo import` makes one of perf's or a compiler's files"
+        )
+    profile = _FILE.decode(text, Profile, path)
+    if not profile.weight or (profile.method == "autofdo") != bool(profile.samples):
+        raise InputError(f"{path} is damaged: it has no counts for --method {profile.method}")
+    return profile
+
+
+def _from_record(folder: Path) -> Profile:
+    """The first stored format: LLVM's file, with profile.json beside it."""
+    if not (folder / RECORD_NAME).exists():
+        raise InputError(f"{folder} holds no profile", "`kpgo import` reads a gcov tree")
+    record = _RECORD.decode(read_text(folder / RECORD_NAME), ProfileRecord, folder / RECORD_NAME)
+    if record.method != AutoFdo.name:
+        raise InputError(f"{folder} has lost its {FILE_NAME}")
+    data = (folder / AutoFdo.input_name).read_bytes()
+    if hashlib.sha256(data).hexdigest() != record.sha256:
+        raise InputError(
+            f"{folder / AutoFdo.input_name} is damaged: its SHA-256 is not the one in {RECORD_NAME}"
+        )
+    origin = Origin(
+        kernel_version=record.kernel_version, compiler=record.compiler, config_sha256=record.config_sha256
+    )
+    return sample_profile(
+        data, origin, Training(record.workload, record.load, "the emulator"), llvm_of(origin)
+    )
+
+
+def claim(path: Path, force: bool) -> None:
+    """Before any work is done: a profile from production may be hard to take again."""
+    if path.exists() and not force:
+        raise InputError(f"{path} exists", "choose another --output, or give --force")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    tempfile.TemporaryFile(dir=path.parent).close()
+
+
+def write_profile(profile: Profile, path: Path) -> None:
+    with tempfile.TemporaryDirectory(dir=path.parent) as aside:
+        Path(aside, path.name).write_bytes(gzip.compress(profile.encoded(), 6, mtime=0))
+        Path(aside, path.name).replace(path)

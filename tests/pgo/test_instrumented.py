@@ -1,0 +1,108 @@
+"""The runtime, the wrappers and both compilers, on a program small enough to know every count."""
+
+import subprocess
+
+import pytest
+
+from klab.errors import StepError, VerdictError
+from kpgo.formats.counters import read_dump
+from kpgo.pipeline import hot_share
+from kpgo.wrappers import placement_of
+
+methods = pytest.mark.parametrize("method", ["clang", "gcc"])
+
+
+def function(profile, name):
+    [found] = [function for function in profile.functions if function.name == name]
+    return found
+
+
+def targets(profile):
+    [site] = function(profile, "serve").calls
+    return {key.rpartition(";")[2]: count for key, count in site.items()}
+
+
+def disassembly(kernel):
+    return subprocess.check_output(["objdump", "-dr", kernel.folder / "vmlinux.o"], text=True)
+
+
+@methods
+def test_only_the_window_is_counted_and_exactly(make_toy, method):
+    profile, _ = make_toy(method).train()
+    assert {f.name: max(f.counts) for f in profile.functions} == {
+        "serve": 10_000,
+        "often": 9_000,
+        "seldom": 1_000,
+    }
+    assert targets(profile) == {"often": 9_000, "seldom": 1_000}
+    assert profile.origin.function_count == 4
+    # Clang wants a size of 100 as the range from 65.
+    assert {16: 9_000, {"clang": 65, "gcc": 100}[method]: 1_000} in function(profile, "serve").values
+
+
+def test_gcc_runs_every_value_profiler(make_toy):
+    serve = function(make_toy("gcc").train()[0], "serve")
+    assert {7: 10_000} in serve.values
+    assert serve.histograms["average"] == [9_000 * 16 + 1_000 * 100, 10_000]
+    assert serve.histograms["power of two"] == [10_000, 0]
+    assert sum(serve.histograms["interval"]) == 10_000
+    assert serve.first_run
+    [bits] = serve.alignments
+    assert bits % 16 == 0 < bits < 8192  # the copy's alignment, and no more of its address
+
+
+@methods
+def test_no_count_is_lost_among_cpus_and_interrupts(make_toy, method):
+    profile, interrupts = make_toy(method).train(threads=4, requests=200_000)
+    assert interrupts > 10
+    assert max(function(profile, "serve").counts) == 800_000 + interrupts
+    assert any(site.get(16) == 720_000 + interrupts for site in function(profile, "serve").values)
+    if method == "clang":  # GCC's call targets go through per-CPU data, which threads do not have
+        assert targets(profile) == {"often": 720_000 + interrupts, "seldom": 80_000}
+
+
+@methods
+def test_a_profile_takes_effect_in_another_folder_after_lines_have_moved(make_toy, method):
+    profile, _ = make_toy(method).train()
+    other = make_toy(method, "second")
+    other.source.write_text("\n" * 40 + other.source.read_text())
+    optimized = other.optimize(profile)
+    assert other.method.matching(profile, None, optimized) == profile.functions
+    assert hot_share(optimized, profile.functions) > 0.9
+    assert "serve" in placement_of(optimized).hot
+    serve = disassembly(optimized).partition("<serve>:")[2]
+    assert "R_X86_64_32S\t.text." in serve  # the pointer is compared with the likely target
+    assert "$0x10," in serve  # and the size with the likely one
+
+
+@methods
+def test_what_training_never_reached_is_not_taken_for_cold(make_toy, method):
+    toy = make_toy(method)
+    optimized = toy.optimize(toy.train()[0])
+    symbols = subprocess.check_output(["objdump", "-t", optimized.folder / "vmlinux.o"], text=True)
+    [line] = [line for line in symbols.splitlines() if line.endswith(" at_boot")]
+    assert line.split()[3] in (".text", ".text.at_boot")
+
+
+@methods
+def test_a_function_whose_control_flow_changed_does_not_match(make_toy, method):
+    profile, _ = make_toy(method).train()
+    other = make_toy(method, "second")
+    other.source.write_text(other.source.read_text().replace("keep(copy);", "if (size) keep(copy);"))
+    matching = other.method.matching(profile, None, other.optimize(profile))
+    assert {function.name for function in matching} == {"often", "seldom"}
+
+
+@methods
+def test_a_build_without_the_profile_is_refused(make_toy, method):
+    toy = make_toy(method)
+    profile, _ = toy.train()
+    training = toy.build("again", toy.method.training_variant(toy.kbuild, None))
+    with pytest.raises(VerdictError, match="did not use the profile"):
+        hot_share(training, profile.functions)
+
+
+@pytest.mark.parametrize("dump", [b"", b"kpgdump1", b"kpgdump1" + bytes(48), b"kpgdump1" + bytes(5)])
+def test_a_dump_that_is_cut_short_is_refused(dump):
+    with pytest.raises(StepError, match="counters"):
+        read_dump(dump)

@@ -1,0 +1,135 @@
+"""The instrumented methods on a real Linux 6.1, with a module and several CPUs. Each builds three kernels."""
+
+import json
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+from click.testing import CliRunner
+
+from klab.guest_root import with_libraries
+from klab.initramfs import append_archive, module_overlay
+from klab.kernel import Kernel
+from klab.machines.network import free_port
+from klab.scripts import Overlay
+from klab.subject import Subject
+from klab.tools import QEMU, find_program
+from kpgo.cli import main
+from kpgo.stored import read_profile
+
+pytestmark = [pytest.mark.kernel, pytest.mark.slow]
+
+# The kernel has no network driver, so one ssh connection comes in over the second serial port.
+INIT = """#!/bin/busybox sh
+/bin/busybox --install -s /bin
+mkdir -p /dev /proc /sys
+mount -t devtmpfs dev /dev; mount -t proc proc /proc; mount -t sysfs sys /sys
+ip link set lo up; chmod -R go-w /root
+/usr/sbin/dropbear -s -r /etc/host-key
+exec 4<>/dev/ttyS1; stty raw -echo <&4
+echo listening
+read -r greeting <&4
+{ echo "$greeting"; cat <&4; } | nc 127.0.0.1 22 >&4
+"""
+
+
+@pytest.fixture(scope="module", params=["gcc", "clang"])
+def kpgo_for_kernel(request, lab_cache, config_with):
+    kernel = [
+        "--method",
+        request.param,
+        "--source",
+        "/usr/src/linux-source-6.1.tar.xz",
+        "--base",
+        "tinyconfig",
+    ]
+    kernel += ["--config", config_with("CONFIG_SMP=y", "CONFIG_NR_CPUS=8")]
+
+    def run(*arguments):
+        command, env = list(map(str, [*arguments, *kernel])), {"KLAB_CACHE": str(lab_cache.root)}
+        result = CliRunner().invoke(main, command, env=env, catch_exceptions=False)
+        assert result.exit_code == 0, result.output
+
+    return run
+
+
+def test_the_kernel_and_its_hot_module_gain(kpgo_for_kernel, bbr_workload, module_change, tmp_path):
+    kpgo_for_kernel("build", "--workload", bbr_workload, "--seeds=3", "--output", tmp_path)
+    report = json.loads((tmp_path / "report.json").read_text())
+    assert {check["outcome"] for check in report["checks"] if check["name"] != "stack frames"} == {"passed"}
+    assert report["profile_match"] > 0.999
+    assert report["workloads"][0]["comparison"]["metrics"]["kernel_instructions"]["change"] < -0.04
+    assert max(module_change(tmp_path).values()) < 0
+
+
+def test_two_cpus_count_the_load_and_nothing_else(kpgo_for_kernel, bbr_workload, tmp_path):
+    kpgo_for_kernel("train", "--workload", bbr_workload, "--vcpus=2", "-o", tmp_path / "profile")
+    functions = {function.name: function for function in read_profile(tmp_path / "profile").functions}
+    # The client sends each of 10,000 requests with one call.
+    assert max(functions["__sys_sendto"].counts) == pytest.approx(10_000, abs=5)
+    assert "bbr_main" in functions
+    assert not {"calibrate_delay", "bbr_register", "start_kernel"} & functions.keys()
+
+
+@pytest.fixture
+def host(kpgo_for_kernel, lab_cache, tmp_path):
+    """Its two CPUs run at the same time."""
+    kpgo_for_kernel("instrument", "--output", tmp_path / "kernel")
+    kernel, port = Kernel(tmp_path / "kernel"), free_port()
+    subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", tmp_path / "key"], check=True)
+    subprocess.run(
+        ["dropbearkey", "-t", "ed25519", "-f", tmp_path / "host-key"], check=True, capture_output=True
+    )
+    files = with_libraries(
+        {"/usr/sbin/dropbear": find_program("dropbear"), "/bin/busybox": find_program("busybox")}
+    )
+    files |= {"/etc/host-key": tmp_path / "host-key", "/root/.ssh/authorized_keys": tmp_path / "key.pub"}
+    files |= module_overlay(Subject("host", kernel), {"TCP_CONG_BBR": "tcp_bbr"}, lab_cache).files
+    texts = {"/init": INIT, "/etc/passwd": "root:x:0:0::/root:/bin/sh\n"}
+    append_archive(Overlay(texts, files), tmp_path / "initramfs")
+    (tmp_path / "ssh").write_text(
+        f"Host guest\nHostName 127.0.0.1\nPort {port}\nUser root\nIdentityFile {tmp_path}/key\n"
+        f"UserKnownHostsFile {tmp_path}/known\nStrictHostKeyChecking accept-new\n"
+        "IdentitiesOnly yes\nKexAlgorithms curve25519-sha256\n"
+        "ControlMaster auto\nControlPath control\nControlPersist 300\n"
+    )
+    command = [
+        QEMU,
+        "-nodefaults",
+        "-display",
+        "none",
+        "-accel",
+        "tcg,thread=multi",
+        "-smp",
+        "2",
+        "-m",
+        "512",
+    ]
+    command += ["-serial", "file:console", "-serial", f"tcp:127.0.0.1:{port},server=on,wait=off"]
+    command += ["-kernel", kernel.image, "-initrd", "initramfs", "-append", "console=ttyS0"]
+    (console := tmp_path / "console").touch()
+    with subprocess.Popen(["setpriv", "--pdeathsig", "TERM", *command], cwd=tmp_path) as qemu:
+        try:
+            deadline = time.monotonic() + 300
+            while "listening" not in console.read_text():
+                assert time.monotonic() < deadline, console.read_text()
+                time.sleep(1)
+            subprocess.run(["ssh", "-F", "ssh", "guest", "true"], cwd=tmp_path, check=True, timeout=120)
+            yield "--kernel", kernel.folder, "--host", "guest", "--ssh-config", tmp_path / "ssh"
+            assert "Call Trace" not in console.read_text()
+        finally:
+            qemu.terminate()
+
+
+def test_a_host_gives_up_its_counters_over_ssh(kpgo, host):
+    assert kpgo("train", *host, "--command", "false", "-o", "profile").exit_code == 3
+    reads = "dd if=/dev/zero of=/dev/null bs=1 count=30000"
+    command = f"insmod /boot/modules/000.ko; {reads} & {reads}; wait"
+    result = kpgo("train", *host, "--command", command, "-o", "profile")
+    assert result.exit_code == 0, result.stderr
+    functions = {function.name: function for function in read_profile(Path("profile")).functions}
+    assert max(functions["read_zero"].counts) == 60_000
+    assert "bbr_register" in functions
+    calls = sum(site.get(functions["read_zero"].key, 0) for site in functions["vfs_read"].calls)
+    assert calls == pytest.approx(60_000, rel=0.01)
