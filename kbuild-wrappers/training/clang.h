@@ -3,6 +3,10 @@
 #include "dump.h"
 #include "records.h"
 
+#if __clang_major__ > 22
+#error "kpgo knows the counters of Clang 19 to 22; choose one with --llvm"
+#endif
+
 struct kpgo_function {
     u64 name_hash, checksum;
     s64 counters_offset, bitmap_offset;

@@ -1,4 +1,4 @@
-// Writes the counters of a window as 64-bit words, which kpgo/dump.py reads. It calls nothing that is
+// Writes the counters of a window as 64-bit words, which kpgo/formats/counters.py reads. It calls nothing that is
 // instrumented, so the dump does not count itself.
 //   dump:     MAGIC function... END
 //   function: id checksum address counters... END

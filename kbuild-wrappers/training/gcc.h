@@ -3,6 +3,10 @@
 #include "dump.h"
 #include "records.h"
 
+#if __GNUC__ > 15
+#error "kpgo knows the counters of GCC 12 to 15"
+#endif
+
 enum { KPGO_KINDS = 8 + (__GNUC__ >= 14) + (__GNUC__ >= 15), KPGO_WORDS_PER_SITE = 3 };
 
 struct kpgo_function {

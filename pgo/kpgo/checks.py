@@ -24,7 +24,7 @@ _LOG_WARNING = re.compile(r"<[0-4]>(?:\[[^\]]*\])* *(.*)")
 _NUMBER = re.compile(r"\b(?:0x)?[0-9a-f]*\d[0-9a-f]*\b|\d+")
 _OFFSET = re.compile(r"\+0x[0-9a-f]+| \(section: [^)]*\)")
 
-_GOOD_MATCH = 0.95
+_GOOD_MATCH = 0.9  # GCC counts 3% in noinstr code, which it builds without a profile
 _LISTED_FUNCTIONS = 10
 
 Pair = tuple[Sample, Sample]

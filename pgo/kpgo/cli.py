@@ -11,6 +11,7 @@ from klab.command import CommandGroup
 from klab.errors import InputError
 from klab.machines.hardware import Hardware
 from klab.options import FILE, PATH, device_options, format_option
+from klab.source import NOT_SOURCE_MARK
 from kpgo.options import (
     Target,
     kernel_options,
@@ -76,7 +77,7 @@ def build(**options: Any) -> None:
 )
 def instrument(output: Path, **options: Any) -> None:
     """Build a kernel to train on your own machine. It is not installed."""
-    if output.exists() and any(output.iterdir()):
+    if any(path.name != NOT_SOURCE_MARK for path in output.glob("*")):
         raise InputError(f"{output} is not empty", "choose another --output")
     target = Target.of(options)
     target.require_tools([])
@@ -115,7 +116,7 @@ def train(context: click.Context, /, output: Path, force: bool, **options: Any) 
 
     stored.claim(output, force)
     stored.write_profile(
-        _train_on_hardware(options) if options["kernel"] else _train_in_emulator(options), output
+        _train_on_hardware(options, output) if options["kernel"] else _train_in_emulator(options), output
     )
     click.echo(f"Profile: {output}")
 
@@ -134,7 +135,7 @@ def _train_in_emulator(options: dict[str, Any]) -> Profile:
     return training.train(methods.METHODS[target.method], kbuild, configured.path, weighted, emulator)[0]
 
 
-def _train_on_hardware(options: dict[str, Any]) -> Profile:
+def _train_on_hardware(options: dict[str, Any], output: Path) -> Profile:
     from klab.machines.host import Host
     from kpgo.binary import ProfiledKernel
     from kpgo.hardware import train_on
@@ -143,12 +144,12 @@ def _train_on_hardware(options: dict[str, Any]) -> Profile:
         raise click.UsageError("give --seconds, or --command")
     host = Host(Cache.default(), options["timeout"], options["host"], options["ssh_config"])
     command = options["command"] or f"sleep {options['seconds']}"
-    return train_on(host, ProfiledKernel.open(options["kernel"]), command, options["name"])
+    return train_on(host, ProfiledKernel.open(options["kernel"]), command, options["name"], output.parent)
 
 
 @main.command(name="import")
 @click.argument("recording", type=PATH)
-@click.option("--kernel", type=PATH, help=f"{_KERNEL_HELP} perf's files need it.")
+@click.option("--kernel", type=PATH, help=f"{_KERNEL_HELP} perf's files and /proc/kpgo need it.")
 @click.option(
     "--objects",
     type=click.Path(exists=True, file_okay=False, path_type=Path),
@@ -159,7 +160,7 @@ def _train_on_hardware(options: dict[str, Any]) -> Profile:
 def import_(
     recording: Path, kernel: Path | None, objects: Path | None, name: str, output: Path, force: bool
 ) -> None:
-    """Make a profile of perf.data, perf script's text, a gcov tree, an .afdo or a .profdata file."""
+    """Make a profile of perf.data, perf script's text, a gcov tree, .afdo, .profdata or /proc/kpgo."""
     from kpgo import binary, importing, stored
 
     stored.claim(output, force)

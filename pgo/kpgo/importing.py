@@ -2,6 +2,7 @@
 
 import re
 import tempfile
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,18 +13,20 @@ from msgspec.structs import replace
 from klab import process, progress
 from klab.errors import InputError, StepError
 from klab.kernel import module_name
-from klab.textfile import iter_lines
+from klab.textfile import MIB, iter_lines
 from klab.tools import PERF, PERF_ENVIRONMENT, require
 from kpgo.binary import ProfiledKernel, module_build_id
 from kpgo.compilers import llvm_of
 from kpgo.formats import gcov, llvm_counts, perf_script, samples
-from kpgo.formats.counters import functions_of
+from kpgo.formats.counters import MAGIC, functions_of
+from kpgo.methods import METHODS
 from kpgo.methods.autofdo import sample_profile
 from kpgo.methods.gcc import notes_of_unit
-from kpgo.methods.instrumented import sum_functions
+from kpgo.methods.instrumented import Instrumented, sum_functions
 from kpgo.profile import Origin, Profile, Training
 
 IMPORTED = "imported"
+DUMP_LIMIT = 32 * MIB
 
 # LLVM's indexed and raw counters, its binary samples, and each kind as text.
 _LLVM_COUNTERS = re.compile(rb"\xfflprofi\x81|\x81rforpl\xff|(#.*\n)*:(ir|fe|csir)\s")
@@ -52,7 +55,13 @@ def import_profile(path: Path, kernel: ProfiledKernel | None, objects: Path | No
             )
         if start.startswith(b"PERFILE2"):
             return _from_perf_data(path, kernel, training)
-        return from_perf_script(path, kernel, training)
+        if start.startswith(MAGIC):
+            return from_counters_file(path, kernel, training)
+        profile = from_perf_script(path, kernel, training)
+        progress.note(
+            "Text has no build id, so that was not checked. Branch stacks are checked against vmlinux."
+        )
+        return profile
 
 
 @contextmanager
@@ -109,6 +118,33 @@ def _from_perf_data(path: Path, kernel: ProfiledKernel, training: Training) -> P
         return from_perf_script(script, kernel, training)
 
 
+def from_counters_file(path: Path, kernel: ProfiledKernel, training: Training) -> Profile:
+    if not isinstance(method := METHODS[kernel.method()], Instrumented):
+        raise InputError(f"{kernel.vmlinux} is not instrumented")
+    if path.stat().st_size > DUMP_LIMIT:
+        raise InputError(f"it is larger than the {DUMP_LIMIT // MIB} MiB that /proc/kpgo can hold")
+    profile = method.profile_of(path.read_bytes(), kernel.kernel, kernel.origin(), training)
+    if not profile.weight:
+        raise InputError(f"it has no counter of {kernel.vmlinux}")
+    return profile
+
+
+def _note_missing_modules(recording: perf_script.Recording, kernel: ProfiledKernel) -> None:
+    loaded, blocks = (
+        sorted((base, name) for name, base in recording.module_bases().items()),
+        recording.trace().blocks,
+    )
+    known, missed = set(map(module_name, kernel.modules())), Counter[str]()
+    for first, _, count in blocks:
+        if (place := bisect_left(loaded, (first + 1, ""))) and (name := loaded[place - 1][1]) not in known:
+            missed[name] += count
+    if missed:
+        share = missed.total() / sum(count for _, _, count in blocks)
+        progress.note(
+            f"{share:.1%} of the samples are left out: --kernel lacks the modules {', '.join(missed)}"
+        )
+
+
 def from_perf_script(path: Path, kernel: ProfiledKernel, training: Training) -> Profile:
     if kernel.method() != "autofdo":
         raise InputError(f"{kernel.vmlinux} is instrumented", "take its counters with `kpgo train`")
@@ -119,6 +155,7 @@ def from_perf_script(path: Path, kernel: ProfiledKernel, training: Training) -> 
             "The recording has no branch stacks. Its profile shows where time went, but no branch or call "
             "target, and gains less. `perf record -b` on a CPU with LBR, or `kpgo instrument`, gives those."
         )
+    _note_missing_modules(recording, kernel)
     llvm = llvm_of(origin)
     data = samples.from_trace(
         recording.trace(), kernel.vmlinux, kernel.modules(), recording.module_bases(), llvm

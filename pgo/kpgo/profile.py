@@ -1,6 +1,7 @@
 """A profile: what training saw, and where it came from. Stored, so fields may only be added."""
 
 import hashlib
+import os
 from collections import Counter
 from typing import Annotated, Literal
 
@@ -12,7 +13,7 @@ MethodName = Literal["autofdo", "clang", "gcc"]
 Count = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
 # These become lines of a compiler's input, and `source` a path in the cache.
 Word = Annotated[str, msgspec.Meta(pattern=r"\A[^\s\x00]+\Z")]
-RelativePath = Annotated[str, msgspec.Meta(pattern=r"\A(?!/|(.*/)?\.\.(/|\Z))[^\s\x00;]*\Z")]
+RelativePath = Annotated[str, msgspec.Meta(pattern=r"\A(?!/)[^\s\x00;]*\Z")]
 
 
 class Function(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -28,6 +29,11 @@ class Function(msgspec.Struct, frozen=True, omit_defaults=True):
     histograms: dict[Literal["interval", "power of two", "average"], list[Count]] = {}
     alignments: list[Count] = []
     first_run: Count = 0
+
+    def __post_init__(self) -> None:
+        # Kbuild spells some files as arch/x86/kvm/../../../virt/kvm, and compilers keep the spelling.
+        if ".." in self.source and os.path.normpath(self.source).startswith(".."):
+            raise ValueError(f"{self.source} is outside the kernel's source")
 
     @property
     def key(self) -> str:

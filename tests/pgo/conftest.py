@@ -40,10 +40,11 @@ class Toy:
     folder: Path
     method: object
     kbuild: Kbuild
+    unit: str
 
     @property
     def source(self):
-        return self.kbuild.source.tree / "kernel/work.c"
+        return self.kbuild.source.tree / f"{self.unit}.c"
 
     def build(self, name, variant):
         objects = self.folder / name
@@ -53,7 +54,7 @@ class Toy:
             *KERNEL_FLAGS,
             "-c",
             "-o",
-            "kernel/work.o",
+            f"{self.unit}.o",
             self.source,
         ]
         subprocess.run(
@@ -93,12 +94,12 @@ class Toy:
 
 @pytest.fixture
 def make_toy(tmp_path, llvm):
-    def make(method, name="first"):
+    def make(method, name="first", unit="kernel/work"):
         tree = tmp_path / name / "linux"
         (tree / "kernel").mkdir(parents=True)
         shutil.copy(HERE / "toy/work.c", tree / "kernel")
         kbuild = Kbuild(Source(tree, name, "6.12.1"), None if method == "gcc" else llvm, Cache(tmp_path))
-        return Toy(tmp_path / name, METHODS[method], kbuild)
+        return Toy(tmp_path / name, METHODS[method], kbuild, unit)
 
     return make
 

@@ -62,9 +62,10 @@ def test_no_count_is_lost_among_cpus_and_interrupts(make_toy, method):
 
 
 @methods
-def test_a_profile_takes_effect_in_another_folder_after_lines_have_moved(make_toy, method):
-    profile, _ = make_toy(method).train()
-    other = make_toy(method, "second")
+@pytest.mark.parametrize("unit", ["kernel/work", "kernel/../kernel/work"], ids=["plain", "as KVM spells it"])
+def test_a_profile_takes_effect_in_another_folder_after_lines_have_moved(make_toy, method, unit):
+    profile, _ = make_toy(method, unit=unit).train()
+    other = make_toy(method, "second", unit)
     other.source.write_text("\n" * 40 + other.source.read_text())
     optimized = other.optimize(profile)
     assert other.method.matching(profile, None, optimized) == profile.functions

@@ -3,7 +3,6 @@
 import gzip
 import hashlib
 import json
-import shutil
 import subprocess
 from pathlib import Path
 
@@ -94,10 +93,10 @@ def test_sample_profiles_are_imported_and_merged(kpgo, shown):
 def test_a_profdata_file_is_imported_and_fits_another_folder(kpgo, make_toy):
     first = make_toy("clang")
     profile, _ = first.train()
-    # The kernel's folder is told from static functions in more than one of its folders.
-    shutil.copytree(first.source.parent, first.kbuild.source.tree / "fs")
+    # The kernel's folder is told from a file that every kernel has.
+    first.source.with_name("fork.c").touch()
     profile = replace(
-        profile, functions=[replace(profile.functions[0], source="fs/work.c"), *profile.functions]
+        profile, functions=[replace(profile.functions[0], source="kernel/fork.c"), *profile.functions]
     )
     first.method.write_input(profile, first.kbuild, Path("theirs.profdata").absolute())
     assert kpgo("import", "theirs.profdata", "-o", "ours").exit_code == 0

@@ -19,8 +19,9 @@ HISTOGRAMS: dict[int, Literal["interval", "power of two", "average"]] = {
     5: "average",
 }
 
-_MAGIC = b"kpgdump1"
+MAGIC = b"kpgdump1"
 _END = 2**64 - 1
+_CROWDED = 48  # such a site may have dropped its later values, so its shares mean nothing
 _VALUES_PER_SITE = 32  # GCC's limit
 
 Counters = dict[int, list[int]]  # words by kind
@@ -42,9 +43,9 @@ class Record(NamedTuple):
 
 
 def read_dump(dump: bytes) -> list[Record]:
-    if not dump.startswith(_MAGIC) or len(dump) % 8:
+    if not dump.startswith(MAGIC) or len(dump) % 8:
         raise StepError("the kernel gave no counters")
-    words, records = iter(np.frombuffer(dump, "<u8", offset=len(_MAGIC)).tolist()), []
+    words, records = iter(np.frombuffer(dump, "<u8", offset=len(MAGIC)).tolist()), []
     try:
         while (identity := next(words)) != _END:
             record = Record(identity, next(words), next(words), {})
@@ -70,7 +71,7 @@ def functions_of(records: Sequence[Record], notes: Sequence[Note]) -> list[Funct
                 for site in _sites(counters.get(CALLS, []))
             ],
             values=[
-                {value - (value >> 63 << 64): n for value, n in site.items()}
+                {value - (value >> 63 << 64): n for value, n in site.items()} if len(site) < _CROWDED else {}
                 for site in _sites(counters.get(VALUES, []))
             ],
             histograms={name: counters[kind] for kind, name in HISTOGRAMS.items() if counters.get(kind)},

@@ -1,6 +1,5 @@
 """The text form of LLVM's instrumented profiles, which llvm-profdata reads and writes."""
 
-import os
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -9,6 +8,9 @@ from pathlib import Path
 from klab.errors import InputError
 from kpgo.profile import Function
 
+_TREE_OF_KNOWN_FILE = re.compile(
+    r"^(\S*?)(?:kernel/sched/core|kernel/fork|mm/memory|fs/namei)\.c;", re.MULTILINE
+)
 _CALLS, _SIZES = 0, 1
 _VALUES_PER_SITE = 255  # LLVM's limit
 
@@ -44,11 +46,13 @@ def parse_text(text: str) -> list[Function]:
             f"it is a profile of the kind {'+'.join(kinds) or 'fe'}, and only one of the kind ir fits",
             "instrument with plain -fprofile-generate",
         )
-    folders = {str(Path(file).parent) for file in re.findall(r"^(/[^;\n]*);", text, re.MULTILINE)}
-    tree = f"{os.path.commonpath(folders)}/" if folders else ""
+    # Before LLVM 18, a colon parted file and function.
+    text = re.sub(r"^(\S+\.c):(?=[A-Za-z_])", r"\1;", text, flags=re.MULTILINE)
+    trees = Counter(_TREE_OF_KNOWN_FILE.findall(text))
+    tree = max(trees, key=trees.__getitem__, default="")
     records = re.sub(r"^[#:].*\n", "", text, flags=re.MULTILINE).split("\n\n")
     return [
-        _function(iter(record.splitlines()), lambda key: key.removeprefix(tree).lstrip("/"))
+        _function(iter(record.splitlines()), lambda key: key.removeprefix(tree).lstrip("./"))
         for record in records
         if record.strip()
     ]

@@ -29,6 +29,12 @@ _MAPPING = re.compile(r"PERF_RECORD_MMAP2? -1/\d+: \[0x(\w+)\(\w+\) @ (\w+).*?\]
 _BRANCH = re.compile(r"0x([0-9a-fA-F]{1,16})(?:\([^()]*\))?/0x([0-9a-fA-F]{1,16})")
 _ADDRESS = re.compile(r"(?<!\S)(f{8}[0-9a-f]{8})(?!\S)", re.IGNORECASE)
 
+# A call, jump or return, the nop of a static key, or the way back to user space.
+_PATCHABLE_BRANCH = re.compile(
+    rb"[\x2e\x3e]?(?:[\xe8\xe9\xc3]|\x41?\xff|\x66\x90|\x0f[\x1f\x80-\x8f]|\x48[\xcf\x0f])"
+)
+_LEAST_FIT = 0.85  # interrupts start anywhere
+
 Addresses = NDArray[np.uint64]
 
 
@@ -70,13 +76,21 @@ class _Vmlinux:
     def in_thunk(self, addresses: Addresses) -> NDArray[np.bool_]:
         return (np.searchsorted(self._thunk_bounds, addresses, "right") % 2).astype(bool)
 
+    def has_code(self, address: int) -> bool:
+        return 0 <= address - self._start < len(self._code) - 6
+
     def has_branch(self, source: int, target: int) -> bool:
-        """A direct call or long jump."""
-        code = self._code[source - self._start : source - self._start + 5] if source >= self._start else b""
-        return (
-            code[:1] in (b"\xe8", b"\xe9")
-            and source + 5 + int.from_bytes(code[1:], "little", signed=True) == target
-        )
+        """Short and conditional jumps have the target in the file. The boot may patch any other branch."""
+        code = self._code[source - self._start : source - self._start + 6]
+        if code[0] >> 4 == 7 or code[0] == 0xEB:
+            return source + 2 + int.from_bytes(code[1:2], signed=True) == target
+        if (
+            code[0] == 0x0F
+            and code[1] >> 4 == 8
+            and target == source + 6 + int.from_bytes(code[2:], "little", signed=True)
+        ):
+            return True
+        return _PATCHABLE_BRANCH.match(code) is not None
 
 
 def read_script(lines: Iterator[str], vmlinux: Path) -> Recording:
@@ -145,17 +159,17 @@ def _count(firsts: Addresses, seconds: Addresses, totals: Counter[tuple[int, int
 
 
 def _slide_that_fits(branches: Addresses, kernel: _Vmlinux, stated: int | None) -> int:
-    """Text carries no build id, but only the right vmlinux has the recorded calls at the recorded places."""
+    """Text carries no build id, but only the right vmlinux has branches at the recorded places."""
     own = branches[branches[:, 0] >= _KERNEL_SPACE]
     if not (probes := own[:: len(own) // 1000 + 1].tolist()):
         raise InputError(
             "its branch stacks are of user space", "record the kernel, with an event that ends in :k"
         )
-    fits = {
-        slide: sum(kernel.has_branch(source - slide, target - slide) for source, target in probes)
-        for slide in (_KASLR_SLIDES if stated is None else [stated])
-    }
-    best = max(fits, key=fits.__getitem__)
-    if fits[best] * 50 < len(probes):
+
+    def fits(slide: int) -> list[bool]:
+        return [kernel.has_branch(a - slide, b - slide) for a, b in probes if kernel.has_code(a - slide)]
+
+    best = max(_KASLR_SLIDES, key=lambda slide: sum(fits(slide))) if stated is None else stated
+    if sum(found := fits(best)) <= _LEAST_FIT * len(found):
         raise InputError(f"its branches are not those of {kernel.path}", "give the --kernel that ran")
     return best

@@ -1,12 +1,16 @@
 """GCC's instrumented method: arc counters and every value profiler."""
 
+import os
 import tempfile
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from klab import process
 from klab.kbuild import Kbuild, Variant
+from klab.kernel import Kernel
 from kpgo.formats import gcov
 from kpgo.formats.counters import Note, counters_of
 from kpgo.methods.instrumented import Instrumented, worth_using
@@ -30,8 +34,21 @@ class Gcc(Instrumented):
     def optimized_variant(self, kbuild: Kbuild, compiler_input: Path) -> Variant:
         return wrapped(kbuild, self.name, ["gcc.options"], compiler_input, self._note_taker(kbuild))
 
+    def matching(self, profile: Profile, baseline: Kernel, optimized: Kernel) -> list[Function]:
+        given = replace(profile, functions=_heaviest_versions(profile.functions))
+        return super().matching(given, baseline, optimized)
+
+
+def _heaviest_versions(functions: Sequence[Function]) -> list[Function]:
+    """GCC takes one version of a function, where a merged profile may have several."""
+    heaviest = {function.key: function for function in sorted(functions, key=lambda f: f.weight)}
+    return [function for function in functions if heaviest[function.key] is function]
+
 
 def notes_of_unit(declarations: Sequence[gcov.Declaration], unit: str, tree: str) -> Iterator[Note]:
+    # GCC numbers static functions by the object's path as Kbuild spelled it, with any ".." in it.
+    files = {declaration.file.removeprefix(f"{tree}/") for declaration in declarations}
+    unit = next((file[:-2] for file in files if ".." in file and os.path.normpath(file) == f"{unit}.c"), unit)
     for number, lines, checksum, name, file in declarations:
         static = number != gcov.function_id(name)
         place = file.removeprefix(f"{tree}/") if static else ""
@@ -49,10 +66,9 @@ def write_data_files(functions: Sequence[Function], tree: Path, folder: Path) ->
         return gcov.function_id(spelled, function.name, function.source)
 
     numbers = {function.key: number(function) for function in functions}
-    # GCC takes one version of a function: the heaviest.
-    used = {function.key: function for function in sorted(worth_using(functions), key=lambda f: f.weight)}
-    version, highest = _version_mark(), max(max(function.counts) for function in used.values())
-    for unit, group in groupby(sorted(used.values(), key=lambda f: (f.source, f.name)), lambda f: f.source):
+    used = worth_using(_heaviest_versions(functions))
+    version, highest = _version_mark(), max(max(function.counts) for function in used)
+    for unit, group in groupby(sorted(used, key=lambda f: (f.source, f.name)), lambda f: f.source):
         path = folder / f"{unit}.gcda"
         path.parent.mkdir(parents=True, exist_ok=True)
         rows = [(numbers[f.key], f.checksum, counters_of(f, numbers)) for f in group]

@@ -1,10 +1,12 @@
 """What Clang's and GCC's instrumented methods share: the runtime, its dump, and adding up counters."""
 
 import dataclasses
+import os
 from abc import abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial, reduce
+from itertools import zip_longest
 from operator import or_
 from pathlib import Path
 from typing import TypeVar
@@ -62,7 +64,11 @@ class Instrumented(Method):
 
     def training_variant(self, kbuild: Kbuild, config: KernelConfig) -> Variant:
         variant = wrapped(kbuild, self.name, ["kpgo-ld", "training"], None, self._note_taker(kbuild))
-        return dataclasses.replace(variant, variables={**variant.variables, **_ONLY_WARN})
+        # Its modules load into no other kernel, so they must not be installed over another's.
+        release = {"LOCALVERSION": f"{os.environ.get('LOCALVERSION', '')}-instrumented"}
+        return dataclasses.replace(
+            variant, variables={**variant.variables, **_ONLY_WARN}, env={**variant.env, **release}
+        )
 
     def train(
         self, kernel: Kernel, job: Job, emulator: Emulator, origin: Origin, training: Training
@@ -100,12 +106,11 @@ def worth_using(functions: Sequence[Function]) -> list[Function]:
 
 
 def sum_functions(scaled: Sequence[tuple[Sequence[Function], float]]) -> list[Function]:
-    """Two versions of one function stay apart, and a build uses the one that fits."""
+    """Two versions of one function stay apart. One from a gcov tree has no value sites."""
     versions: dict[object, list[tuple[Function, float]]] = {}
     for functions, factor in scaled:
         for f in functions:
-            shape = f.key, f.checksum, len(f.counts), len(f.calls), len(f.values), len(f.alignments)
-            versions.setdefault(shape, []).append((f, factor))
+            versions.setdefault((f.key, f.checksum, len(f.counts)), []).append((f, factor))
     return sorted((f for f in map(_sum, versions.values()) if f.weight), key=lambda f: (f.key, f.checksum))
 
 
@@ -115,7 +120,7 @@ def _sum(parts: Sequence[tuple[Function, float]]) -> Function:
     def counts(rows: Sequence[list[int]]) -> list[int]:
         return [
             round(sum(n * k for n, k in zip(column, factors, strict=True)))
-            for column in zip(*rows, strict=False)
+            for column in zip_longest(*rows, fillvalue=0)
         ]
 
     def site(rows: Sequence[dict[_Key, int]]) -> dict[_Key, int]:
@@ -128,11 +133,14 @@ def _sum(parts: Sequence[tuple[Function, float]]) -> Function:
     return replace(
         first,
         counts=counts([f.counts for f in functions]),
-        calls=[site(rows) for rows in zip(*(f.calls for f in functions), strict=True)],
-        values=[site(rows) for rows in zip(*(f.values for f in functions), strict=True)],
+        calls=[site(rows) for rows in zip_longest(*(f.calls for f in functions), fillvalue={})],
+        values=[site(rows) for rows in zip_longest(*(f.values for f in functions), fillvalue={})],
         histograms={
-            kind: counts([f.histograms.get(kind, []) for f in functions]) for kind in first.histograms
+            kind: counts([f.histograms.get(kind, []) for f in functions])
+            for kind in dict.fromkeys(kind for f in functions for kind in f.histograms)
         },
-        alignments=[reduce(or_, column) for column in zip(*(f.alignments for f in functions), strict=True)],
-        first_run=min(f.first_run for f in functions),
+        alignments=[
+            reduce(or_, column) for column in zip_longest(*(f.alignments for f in functions), fillvalue=0)
+        ],
+        first_run=min((f.first_run for f in functions if f.first_run), default=0),
     )

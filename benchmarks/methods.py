@@ -1,0 +1,124 @@
+"""What each method gains, counted in the emulator on benchmarks/reference.config.
+
+usage: python benchmarks/methods.py OUTPUT EXPERIMENT [METHOD | SERVER...]
+
+  gains       trained on Redis, against a plain build, on the training loads
+  untrained   the same kernel under LEBench, which it was not trained on
+  servers     each of the APSys'14 paper's servers, on a kernel that GCC built for it
+  retpolines  indirect branches in LEBench's select and poll, on a kernel that Clang built for them
+  releases    how much of a GCC profile from Linux 6.1 matches Linux 6.12
+"""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import msgspec
+from pipeline import SEEDS, print_gains
+
+from klab.cache import Cache
+from klab.compare import Verdict, compare
+from klab.kbuild import Kbuild
+from klab.kernel import Kernel, build_kernel
+from klab.machines.emulator import Emulator
+from klab.measure import paired_runs
+from klab.metrics import CYCLES, INSTRUCTIONS
+from klab.sample import Measurement
+from klab.source import DISTRIBUTION_SOURCE, open_source
+from klab.subject import Subject
+from klab.tools import Llvm
+from klab.workload import load_job
+from kpgo.report import Report
+
+REFERENCE = Path(__file__).with_name("reference.config")
+SERVERS = ("apache", "nginx", "mysql", "postgresql", "redis", "memcached")
+POLLING = ("select", "big-select", "poll", "big-poll")
+
+
+def kpgo(*arguments: str | Path) -> None:
+    """A kernel that fails validation still has figures."""
+    command = [Path(sys.executable).with_name("kpgo"), *arguments, "--config", REFERENCE, "--base=tinyconfig"]
+    if (status := subprocess.run(command, stdout=sys.stderr).returncode) > 1:
+        sys.exit(status)
+
+
+def build(output: Path, *arguments: str | Path) -> tuple[Report, Kernel, Kernel]:
+    kpgo("build", *arguments, f"--seeds={len(SEEDS)}", "--output", output)
+    report = msgspec.json.decode((output / "report.json").read_bytes(), type=Report)
+    print(f"{output.name}: {'passed' if report.passed else 'REJECTED'}; {report.profile_match:.1%} matches")
+    return (
+        report,
+        Kernel(output / "baseline"),
+        Kernel(output / ("optimized" if report.passed else "rejected")),
+    )
+
+
+def for_redis(output: Path, method: str) -> tuple[Kernel, Kernel]:
+    """The plain kernel, and the optimized one."""
+    _, baseline, optimized = build(output / method, "--workload=redis", f"--method={method}")
+    cache = Cache.default()
+    kbuild = Kbuild(open_source(DISTRIBUTION_SOURCE, cache), None if method == "gcc" else Llvm.find(), cache)
+    return build_kernel(kbuild, baseline.folder / "config", "a plain kernel"), optimized
+
+
+def lebench(before: Kernel, after: Kernel) -> dict[str, tuple[list[Measurement], list[Measurement]]]:
+    subjects, job = [Subject("baseline", before), Subject("optimized", after)], load_job("lebench")
+    both = paired_runs(Emulator(Cache.default()), subjects, [job], SEEDS)[job.name]
+    a, b = ([run.sample().measurements for run in runs] for runs in both)
+    return {test: ([boot[test] for boot in a], [boot[test] for boot in b]) for test in job.measurement_names}
+
+
+def gains(output: Path, method: str) -> None:
+    print_gains(*for_redis(output, method), Cache.default())
+
+
+def untrained(output: Path, method: str) -> None:
+    comparisons = compare(lebench(*for_redis(output, method)), only=(CYCLES, INSTRUCTIONS))
+    for test, comparison in comparisons.items():
+        print(f"{test:18}", *(f"{m} {d.change:+7.1%} {d.verdict:13}" for m, d in comparison.metrics.items()))
+    slower = [
+        test
+        for test, c in comparisons.items()
+        if any(d.verdict == Verdict.SLOWER for d in c.metrics.values())
+    ]
+    print(f"slower: {', '.join(slower) or 'none'}")
+
+
+def servers(output: Path, *names: str) -> None:
+    for name in names or SERVERS:
+        [result] = build(output / name, f"--workload={name}", f"--validate={name}", "--method=gcc")[
+            0
+        ].workloads
+        for whose, comparison in ("with its load generator", result.comparison), ("alone", result.server):
+            assert comparison
+            changes = (
+                f"{m} {d.change:+.1%} ({d.low:+.1%} to {d.high:+.1%})" for m, d in comparison.metrics.items()
+            )
+            share, change = comparison.kernel_share, comparison.all_instructions_change
+            print(f"  {whose}:", *changes, f"kernel's share {share:.0%}; all {change:+.1%}", sep="\n    ")
+
+
+def retpolines(output: Path) -> None:
+    tests = [f"--test={test}" for test in POLLING]
+    _, *kernels = build(
+        output / "polling", "--workload=lebench", *tests, "--method=clang", "--validate=lebench"
+    )
+    for test, sides in lebench(*kernels).items():
+        if test in POLLING:
+            before, after = (side[0].medians() for side in sides)
+            changes = (
+                f"{m} {before[m]:,.0f} -> {after.get(m, 0):,.0f}" for m in ("indirect_branches", CYCLES)
+            )
+            print(f"{test:12}", *changes)
+
+
+def releases(output: Path) -> None:
+    profile, old = output / "6.1.kpgo", "--source=/usr/src/linux-source-6.1.tar.xz"
+    kpgo("train", "--method=gcc", "--workload=redis", old, "--output", profile, "--force")
+    [redis, *_] = build(output / "releases", "--profile", profile)[0].workloads
+    print(f"Redis's kernel instructions: {redis.comparison.metrics[INSTRUCTIONS].change:+.1%}")
+
+
+if __name__ == "__main__":
+    folder, experiment, *rest = sys.argv[1:]
+    globals()[experiment](Path(folder), *rest)
