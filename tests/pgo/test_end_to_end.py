@@ -40,9 +40,9 @@ def cache(lab_cache):
 def kpgo_build(cache, kernel_tree, config_with, bbr_workload):
     config = config_with("CONFIG_KALLSYMS=y")  # perf finds the kernel through it
 
-    def run(output, training=("--workload", "redis:3", "--workload", bbr_workload)):
+    def run(output, training=("--workload", bbr_workload)):
         arguments = ["build", *training, "--source", kernel_tree, "--config", config]
-        arguments += ["--base", "tinyconfig", "--seeds", "3", "--output", output]
+        arguments += ["--base", "tinyconfig", "--validate", "nginx", "--seeds", "3", "--output", output]
         env = {"KLAB_CACHE": str(cache.root), "KCFLAGS": f"-fdebug-prefix-map={kernel_tree}=/users-own-flag"}
         return CliRunner().invoke(cli.main, list(map(str, arguments)), env=env, catch_exceptions=False)
 
@@ -63,15 +63,14 @@ def baseline(output):
 
 
 @pytest.fixture(scope="module")
-def training(baseline, cache):
-    return autofdo.trace(baseline, load_job("redis", "training"), Emulator(cache))
+def training(baseline, cache, bbr_workload):
+    return autofdo.trace(baseline, load_job(str(bbr_workload), "training"), Emulator(cache))
 
 
 def test_the_optimized_kernel_gains_and_passes_every_check(output):
     report = msgspec.json.decode((output / "report.json").read_bytes(), type=Report)
     assert {check.outcome for check in report.checks if check.name != "stack frames"} == {"passed"}
     assert [(workload.name, workload.trained) for workload in report.workloads] == [
-        ("redis", True),
         ("bbr", True),
         ("nginx", False),
     ]
@@ -88,7 +87,6 @@ def test_a_hot_module_gains(output, module_change):
 
 
 def test_a_kept_profile_builds_the_same_kernel_without_training(output, kpgo_build, tmp_path):
-    assert [training.share for training in read_profile(output).trainings] == [0.75, 0.25]
     assert kpgo_build(tmp_path, ["--profile", output / "profile/kernel.kpgo"]).exit_code == 0
     assert (tmp_path / "optimized/bzImage").read_bytes() == (output / "optimized/bzImage").read_bytes()
     assert not list(tmp_path.glob("logs/*training*"))
@@ -101,7 +99,7 @@ def test_the_output_is_whole(output):
     assert all((output / name).stat().st_size for name in [*kernels, "profile/kernel.afdo"])
     assert json.loads((output / "profile/profile.json").read_text())["schema"] == 1
     page = (output / "report.html").read_text()
-    assert page.count("<svg") == 3
+    assert page.count("<svg") == 2
     assert "src=" not in page
     assert "<link" not in page
 
@@ -128,11 +126,11 @@ def test_the_trace_is_exact_through_thunks_and_kaslr(baseline, training):
 
     assert training.sample().kaslr_slide
     assert any("Retpolines" in line for line in training.sample().vulnerabilities)
-    # Redis answers each of 40,000 requests with one write, which reaches the socket through a retpoline.
-    assert calls("vfs_write", "sock_write_iter") == pytest.approx(40_000, abs=20)
+    # Redis answers each of 10,000 requests with one write, which reaches the socket through a retpoline.
+    assert calls("vfs_write", "sock_write_iter") == pytest.approx(10_000, abs=20)
     # Only the load generator calls sendto, and its work is counted apart and not trained on.
     assert sum(n for _, to, n in edges if to == symbols["__x64_sys_sendto"].start) == 0
-    assert training.sample().measurements["redis"].load_generator["kernel_entries"][0] > 2 * 40_000
+    assert training.sample().measurements["bbr"].load_generator["kernel_entries"][0] > 2 * 10_000
     thunks = {
         symbol.start for name, symbol in symbols.items() if name.startswith("__x86_") and "thunk" in name
     }

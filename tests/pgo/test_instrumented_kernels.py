@@ -72,6 +72,13 @@ def test_two_cpus_count_the_load_and_nothing_else(kpgo_for_kernel, bbr_workload,
     assert not {"calibrate_delay", "bbr_register", "start_kernel"} & functions.keys()
 
 
+def test_workloads_share_a_profile_by_their_weights(kpgo_for_kernel, bbr_workload, tmp_path):
+    kpgo_for_kernel("train", f"--workload={bbr_workload}:3", "--workload=nginx:1", "-o", tmp_path / "profile")
+    profile = read_profile(tmp_path / "profile")
+    assert [(t.workload, t.share) for t in profile.trainings] == [("bbr", 0.75), ("nginx", 0.25)]
+    assert {"bbr_main", "inet_csk_accept"} <= profile.weights_by_name().keys()
+
+
 @pytest.fixture
 def host(kpgo_for_kernel, lab_cache, tmp_path):
     """Its two CPUs run at the same time."""
