@@ -1,6 +1,6 @@
 """What each method gains, counted in the emulator on benchmarks/reference.config.
 
-usage: python benchmarks/methods.py OUTPUT EXPERIMENT [METHOD | SERVER...]
+usage: python benchmarks/methods.py OUTPUT EXPERIMENT [METHOD | SERVER... | FRAGMENT_FOR_6.1]
 
   gains       trained on Redis, against a plain build, on the training loads
   untrained   the same kernel under LEBench, which it was not trained on
@@ -35,9 +35,9 @@ SERVERS = ("apache", "nginx", "mysql", "postgresql", "redis", "memcached")
 POLLING = ("select", "big-select", "poll", "big-poll")
 
 
-def kpgo(*arguments: str | Path) -> None:
+def kpgo(*arguments: str | Path, config: str | Path = REFERENCE) -> None:
     """A kernel that fails validation still has figures."""
-    command = [Path(sys.executable).with_name("kpgo"), *arguments, "--config", REFERENCE, "--base=tinyconfig"]
+    command = [Path(sys.executable).with_name("kpgo"), *arguments, "--config", config, "--base=tinyconfig"]
     if (status := subprocess.run(command, stdout=sys.stderr).returncode) > 1:
         sys.exit(status)
 
@@ -112,9 +112,9 @@ def retpolines(output: Path) -> None:
             print(f"{test:12}", *changes)
 
 
-def releases(output: Path) -> None:
+def releases(output: Path, config: str = str(REFERENCE)) -> None:
     profile, old = output / "6.1.kpgo", "--source=/usr/src/linux-source-6.1.tar.xz"
-    kpgo("train", "--method=gcc", "--workload=redis", old, "--output", profile, "--force")
+    kpgo("train", "--method=gcc", "--workload=redis", old, "--output", profile, "--force", config=config)
     [redis, *_] = build(output / "releases", "--profile", profile)[0].workloads
     print(f"Redis's kernel instructions: {redis.comparison.metrics[INSTRUCTIONS].change:+.1%}")
 

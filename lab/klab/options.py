@@ -69,6 +69,14 @@ build_options = group(
         "--allow-lost", multiple=True, metavar="SYMBOL", help="Build even if this option cannot be kept."
     ),
 )
+timeout_option = click.option(
+    "--timeout",
+    type=click.FloatRange(min=1),
+    default=DEFAULT_TIMEOUT_SECONDS,
+    show_default=True,
+    help="Seconds after which a run counts as hung.",
+)
+
 bench_options = group(
     workload_options,
     click.option(
@@ -85,13 +93,7 @@ bench_options = group(
     click.option("--host", metavar="USER@HOST", help="Measure there, over ssh."),
     click.option("--ssh-config", type=FILE, help="In place of ~/.ssh/config."),
     click.option("--kexec", is_flag=True, help="Allow klab to reboot the host into each kernel."),
-    click.option(
-        "--timeout",
-        type=click.FloatRange(min=1),
-        default=DEFAULT_TIMEOUT_SECONDS,
-        show_default=True,
-        help="Seconds after which a run counts as hung.",
-    ),
+    timeout_option,
     build_options,
 )
 

@@ -30,7 +30,7 @@ DUMP_LIMIT = 32 * MIB
 
 # LLVM's indexed and raw counters, its binary samples, and each kind as text.
 _LLVM_COUNTERS = re.compile(rb"\xfflprofi\x81|\x81rforpl\xff|(#.*\n)*:(ir|fe|csir)\s")
-_LLVM_SAMPLES = re.compile(rb".\xe4\xd0\xb1\xf4\xc9\x94\xa8\x53|[A-Za-z_][\w.]*:\d+:\d+\r?\n", re.DOTALL)
+_LLVM_SAMPLES = re.compile(rb".\xe4\xd0\xb1\xf4\xc9\x94\xa8\x53|[A-Za-z_][\w.]*:\d+:\d+\s", re.DOTALL)
 
 
 def import_profile(path: Path, kernel: ProfiledKernel | None, objects: Path | None, name: str) -> Profile:

@@ -14,8 +14,7 @@ from klab.config import KernelConfig, read_config
 from klab.configure import SERVER_CONFIG, Configured, configure, require_x86_64, symbol_names
 from klab.errors import InputError
 from klab.kbuild import Kbuild
-from klab.machines.hardware import DEFAULT_TIMEOUT_SECONDS
-from klab.options import FILE, PATH, group
+from klab.options import FILE, PATH, group, timeout_option
 from klab.source import DISTRIBUTION_SOURCE, open_source
 from klab.tools import BOOT_NEEDS, BUILD_NEEDS, OLDEST_LLVM, Llvm, Need, option_needs, require
 from klab.workload import Job, load_job, with_tests
@@ -68,13 +67,7 @@ training_options = group(
     click.option(
         "--test", "tests", multiple=True, metavar="NAME", help="Only these tests of lebench; * is allowed."
     ),
-    click.option(
-        "--timeout",
-        type=click.FloatRange(min=1),
-        default=DEFAULT_TIMEOUT_SECONDS,
-        show_default=True,
-        help="Seconds after which a guest counts as hung.",
-    ),
+    timeout_option,
 )
 validate_option = click.option(
     "--validate",

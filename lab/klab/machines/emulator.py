@@ -11,7 +11,7 @@ from klab.errors import InputError
 from klab.kernel import Kernel
 from klab.machines.base import Machine, Plan
 from klab.machines.hardware import DEFAULT_TIMEOUT_SECONDS, Hardware
-from klab.machines.qemu import NO_APIC_TIMER, make_guest
+from klab.machines.qemu import NO_APIC_TIMER, Guest, make_guest
 from klab.sample import Sample
 from klab.subject import Subject
 from klab.symbols import Symbol, code_symbols, parse_symbols
@@ -53,20 +53,26 @@ class Emulator(Machine):
         icount = f"shift=0,sleep={'off' if self.repeatable else 'on'}"
         return ["-accel", "tcg", "-cpu", CPU, "-icount", icount, "-rtc", "base=2020-01-01,clock=vm"]
 
-    def plan(self, subject: Subject, job: Job) -> Plan:
-        # Calibrating the APIC timer takes the emulator longer than most loads. One CPU can tick without it,
-        # but a profile should hold the timer code that real machines run.
-        if self.hardware.vcpus == 1 and self.detail != "edges":
-            subject = replace(subject, boot=(NO_APIC_TIMER, *subject.boot))
-        guest = make_guest(
+    def _guest(
+        self, subject: Subject, job: Job, afterwards: str, around: tuple[str, str] | None = None
+    ) -> Guest:
+        return make_guest(
             subject,
             job,
             self.hardware,
             self.cache,
             timed=False,
             timeout=self.timeout_seconds,
-            afterwards=_LIST_MODULES[self.detail],
+            afterwards=afterwards,
+            around_load=around,
         )
+
+    def plan(self, subject: Subject, job: Job) -> Plan:
+        # Calibrating the APIC timer takes the emulator longer than most loads. One CPU can tick without it,
+        # but a profile should hold the timer code that real machines run.
+        if self.hardware.vcpus == 1 and self.detail != "edges":
+            subject = replace(subject, boot=(NO_APIC_TIMER, *subject.boot))
+        guest = self._guest(subject, job, _LIST_MODULES[self.detail])
         switches = [name for name in (self.detail, "data-cache" * self.data_cache) if name]
         plugin = ",".join([str(tracer.plugin(self.cache)).replace(",", ",,"), *(f"{s}=on" for s in switches)])
         regions = tracer.region_map(self.symbols(guest.kernel), self.cache)
@@ -84,16 +90,7 @@ class Emulator(Machine):
 
     def record(self, subject: Subject, job: Job, start: str, stop: str, file: str) -> Path:
         """Runs the load between two shell commands, untraced. The folder has `file` as RECORDING."""
-        guest = make_guest(
-            subject,
-            job,
-            self.hardware,
-            self.cache,
-            timed=False,
-            timeout=self.timeout_seconds,
-            afterwards=f"gzip -1 <{file} >{RECORDING}",
-            around_load=(start, stop),
-        )
+        guest = self._guest(subject, job, f"gzip -1 <{file} >{RECORDING}", (start, stop))
 
         def boot(folder: Path) -> None:
             folder.chmod(0o700)  # it holds the workload's files and output
@@ -107,14 +104,10 @@ class Emulator(Machine):
         if kernel.system_map.exists():
             return code_symbols(kernel)
         plain = replace(self, hardware=Hardware())
-        guest = make_guest(
+        guest = plain._guest(
             Subject(kernel.release, kernel, ("nokaslr", NO_APIC_TIMER)),
             command_job(":", []),
-            plain.hardware,
-            self.cache,
-            timed=False,
-            timeout=self.timeout_seconds,
-            afterwards="grep ' [tTwW] [^[]*$' /proc/kallsyms | gzip -1 >symbols.gz",
+            "grep ' [tTwW] [^[]*$' /proc/kallsyms | gzip -1 >symbols.gz",
         )
 
         def survey(folder: Path) -> None:
