@@ -52,9 +52,8 @@ def profile_fits(profile: Profile, matching: Sequence[Function], hot_share: floa
     total = profile.weight
     share = 1 - sum(function.weight for function in lost) / total
     by = "name" if profile.method == "autofdo" else "name and control flow"
-    summary = (
-        f"{share:.1%} of its weight matches by {by}, and the compiler marked {hot_share:.0%} of that hot"
-    )
+    summary = f"{share:.1%} of its weight matches by {by}, "
+    summary += f"and {hot_share:.0%} of what was not inlined lies in .text.hot"
     if share >= _GOOD_MATCH:
         return Check("profile", "passed", summary)
     heaviest = [

@@ -63,8 +63,9 @@ def hot_share(optimized: Kernel, functions: list[Function]) -> float:
     """Proof that the compiler used the profile: nothing else makes it put these functions in .text.hot."""
     placement = placement_of(optimized)
     hot = sum(function.weight for function in functions if function.name in placement.hot)
-    placed = placement.hot | placement.ordinary
-    share = hot / (sum(function.weight for function in functions if function.name in placed) or 1)
+    # The copy that inlining leaves of a hot function is cold, or has a cold part, and tells nothing.
+    untouched = placement.ordinary - placement.hot - placement.aside
+    share = hot / (hot + sum(function.weight for function in functions if function.name in untouched) or 1)
     if share <= 0.5:
         raise VerdictError(
             f"the compiler did not use the profile: it marked {share:.0%} of its weight as hot",

@@ -20,9 +20,12 @@ from klab.kernel import Kernel, unpack_module
 from klab.symbols import source_name
 
 _LABEL = re.compile(r"[0-9a-f]+ <(.+)>:")
+_SECTION = re.compile(r"Disassembly of section (.+):")
 _BRANCH = re.compile(r"\s*([0-9a-f]+):\s+(?:(?:notrack|repz?|bnd|cs)\s+)*(ret|call|j)\w*\s*(.*)")
 _THUNK_TARGET = re.compile(r"<__x86_(return_thunk|indirect_thunk_\w+)>")
 _THUNK_RELOCATION = re.compile(r"R_X86_64_(?:PLT|PC)32\s+__x86_(return_thunk|indirect_thunk)")
+# At this instruction, objdump before 2.41 loses its place in the code.
+_LKGS, _NOP = b"\xf2\x0f\x00\xf7", b"\x0f\x1f\x40\x00"
 _SITE_LISTS = {"return": ".return_sites", "indirect branch": ".retpoline_sites"}
 
 
@@ -31,9 +34,11 @@ class Bypass(NamedTuple):
     place: str
 
 
-def bypasses_in(disassembly: Sequence[str], patched_sites: frozenset[int]) -> Iterator[Bypass]:
+def bypasses_in(
+    disassembly: Sequence[str], patched_sites: frozenset[int], in_vmlinux: bool
+) -> Iterator[Bypass]:
     """Bare branches, and branches to a thunk that the kernel's site lists omit and so cannot redirect."""
-    function = ""
+    function = section = ""
     for line, following in pairwise([*disassembly, ""]):
         if branch := _BRANCH.match(line):
             address, mnemonic, operand = branch.groups()
@@ -42,17 +47,22 @@ def bypasses_in(disassembly: Sequence[str], patched_sites: frozenset[int]) -> It
             elif operand.startswith("*"):
                 # In a module, the relocation on the next line names the pointer.
                 pointer = following if operand.startswith("*0x0(%rip)") else operand
-                if "pv_ops" not in pointer:  # boot turns paravirt calls into direct ones
+                # Boot turns paravirt calls into direct ones, and runs its own code without retpolines.
+                if "pv_ops" not in pointer and not (section == ".init.text" and in_vmlinux):
                     yield Bypass("indirect branch", function)
             elif (thunk := _THUNK_TARGET.search(operand)) and int(address, 16) not in patched_sites:
                 yield Bypass(_kind_of(thunk[1]), function)
         elif label := _LABEL.match(line):
             function = source_name(label[1])
+        elif heading := _SECTION.match(line):
+            section = heading[1]
 
 
 def disassemble_branches(binary: Path) -> list[str]:
+    """Of a copy, which it changes."""
+    binary.write_bytes(binary.read_bytes().replace(_LKGS, _NOP))
     # grep keeps the few lines that matter out of several million.
-    script = r""" objdump -dr --no-show-raw-insn "$0" | grep -E 'file format|>:$|\sret|\*|_thunk|pv_ops' """
+    script = r""" objdump -dr --no-show-raw-insn "$0" | grep -E ':$|file format|\sret|\*|_thunk|pv_ops' """
     return process.output_of(["bash", "-o", "pipefail", "-c", script, binary]).splitlines()
 
 
@@ -68,12 +78,13 @@ def _audit_binary(binary: Path) -> list[Bypass]:
     disassembly = disassemble_branches(binary)
     with binary.open("rb") as file:
         elf = ELFFile(file)
+        in_vmlinux = elf["e_type"] != "ET_REL"
         sites = {kind: _site_addresses(elf, kind) for kind in _SITE_LISTS}
     # The disassembler may show a prefix byte as an instruction of its own.
     listed = frozenset(
         site + prefix for addresses in sites.values() for site in addresses for prefix in (0, 1)
     )
-    found = list(bypasses_in(disassembly, listed))
+    found = list(bypasses_in(disassembly, listed, in_vmlinux))
     # A module has no addresses yet, so its relocations to thunks are counted against its lists.
     relocations = Counter(_kind_of(thunk[1]) for thunk in map(_THUNK_RELOCATION.search, disassembly) if thunk)
     for kind, count in relocations.items():

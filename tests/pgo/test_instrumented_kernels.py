@@ -11,14 +11,19 @@ from click.testing import CliRunner
 from klab.guest_root import with_libraries
 from klab.initramfs import append_archive, module_overlay
 from klab.kernel import Kernel
+from klab.machines.emulator import Emulator
 from klab.machines.network import free_port
+from klab.metrics import CYCLES
 from klab.scripts import Overlay
 from klab.subject import Subject
 from klab.tools import QEMU, find_program
+from klab.workload import load_job, with_tests
 from kpgo.cli import main
 from kpgo.stored import read_profile
 
 pytestmark = [pytest.mark.kernel, pytest.mark.slow]
+
+POLLING = ["select", "big-select", "poll", "big-poll"]
 
 # The kernel has no network driver, so one ssh connection comes in over the second serial port.
 INIT = """#!/bin/busybox sh
@@ -54,13 +59,43 @@ def kpgo_for_kernel(request, lab_cache, config_with):
     return run
 
 
-def test_the_kernel_and_its_hot_module_gain(kpgo_for_kernel, bbr_workload, module_change, tmp_path):
-    kpgo_for_kernel("build", "--workload", bbr_workload, "--seeds=3", "--output", tmp_path)
-    report = json.loads((tmp_path / "report.json").read_text())
+@pytest.fixture(scope="module")
+def output(kpgo_for_kernel, bbr_workload, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("output")
+    polling = ["--workload=lebench:1", *(f"--test={test}" for test in POLLING)]
+    kpgo_for_kernel("train", f"--workload={bbr_workload}:3", *polling, "-o", folder / "kept")
+    validation = [f"--workload={bbr_workload}", "--validate=nginx", "--seeds=3"]
+    kpgo_for_kernel("build", "--profile", folder / "kept", *validation, "--output", folder)
+    return folder
+
+
+def test_the_kernel_and_its_hot_module_gain(output, module_change):
+    assert [(t.workload, t.share) for t in read_profile(output).trainings] == [
+        ("bbr", 0.75),
+        ("lebench", 0.25),
+    ]
+    report = json.loads((output / "report.json").read_text())
     assert {check["outcome"] for check in report["checks"] if check["name"] != "stack frames"} == {"passed"}
     assert report["profile_match"] > 0.9
     assert report["workloads"][0]["comparison"]["metrics"]["kernel_instructions"]["change"] < -0.04
-    assert max(module_change(tmp_path).values()) < 0
+    assert max(module_change(output).values()) < 0
+
+
+def test_select_and_poll_lose_their_retpolines_under_lto(output, lab_cache):
+    [job] = with_tests([load_job("lebench")], POLLING)
+    before, after = (
+        Emulator(lab_cache)
+        .plan(Subject(side, Kernel(output / side)), job)
+        .run(lab_cache, 1)
+        .sample()
+        .measurements
+        for side in ("baseline", "optimized")
+    )
+    for test in POLLING:
+        was, now = before[test].medians(), after[test].medians()
+        print(test, {metric: (was[metric], now.get(metric, 0)) for metric in ("indirect_branches", CYCLES)})
+        left = now.get("indirect_branches", 0) / was["indirect_branches"]
+        assert left < 0.2 if read_profile(output).method == "clang" else left <= 1
 
 
 def test_two_cpus_count_the_load_and_nothing_else(kpgo_for_kernel, bbr_workload, tmp_path):
@@ -70,13 +105,6 @@ def test_two_cpus_count_the_load_and_nothing_else(kpgo_for_kernel, bbr_workload,
     assert max(functions["__sys_sendto"].counts) == pytest.approx(10_000, abs=5)
     assert "bbr_main" in functions
     assert not {"calibrate_delay", "bbr_register", "start_kernel"} & functions.keys()
-
-
-def test_workloads_share_a_profile_by_their_weights(kpgo_for_kernel, bbr_workload, tmp_path):
-    kpgo_for_kernel("train", f"--workload={bbr_workload}:3", "--workload=nginx:1", "-o", tmp_path / "profile")
-    profile = read_profile(tmp_path / "profile")
-    assert [(t.workload, t.share) for t in profile.trainings] == [("bbr", 0.75), ("nginx", 0.25)]
-    assert {"bbr_main", "inet_csk_accept"} <= profile.weights_by_name().keys()
 
 
 @pytest.fixture

@@ -28,10 +28,13 @@ guarded:
 bare_call: call *8(%rdi)
 bare_jump: notrack jmp *%rax
 through_pointer: call *hook(%rip)
+after_lkgs: .byte 0xf2, 0x0f, 0x00, 0xf7; mov %rbp, %rdi; call *%rax
 unlisted_return: jne __x86_return_thunk
 unlisted_call: call __x86_indirect_thunk_r11
 __x86_return_thunk: int3
 __x86_indirect_thunk_r11: int3
+.section .init.text, "ax"
+at_boot: call *%rax
 .data
 pv_ops: .quad 0, 0
 hook: .quad 0
@@ -45,6 +48,8 @@ guarded:
     listed .retpoline_sites, call __x86_indirect_thunk_r11
 unlisted_return: jmp __x86_return_thunk
 bare_return: ret
+.section .init.text, "ax"
+at_load: call *%rax
 """
 )
 
@@ -69,6 +74,8 @@ def test_every_bare_or_unlisted_branch_is_found_and_no_other(bypasses):
         Bypass("return", "bare_return in extra.ko.xz"),
         Bypass("return", "an unlisted site in extra.ko.xz"),
         Bypass("indirect branch", "bare_call in vmlinux"),
+        Bypass("indirect branch", "after_lkgs in vmlinux"),
+        Bypass("indirect branch", "at_load in extra.ko.xz"),
         Bypass("indirect branch", "bare_jump in vmlinux"),
         Bypass("indirect branch", "through_pointer in vmlinux"),
         Bypass("indirect branch", "unlisted_call in vmlinux"),
@@ -78,7 +85,7 @@ def test_every_bare_or_unlisted_branch_is_found_and_no_other(bypasses):
 def test_only_new_bypasses_of_a_configured_thunk_fail(bypasses):
     retpolines = parse_config("CONFIG_MITIGATION_RETPOLINE=y", "config")
     assert no_new_bypass(retpolines, bypasses, bypasses).outcome == "passed"
-    assert len(no_new_bypass(retpolines, Counter(), bypasses).problems) == 4
+    assert len(no_new_bypass(retpolines, Counter(), bypasses).problems) == 6
     assert (
         no_new_bypass(parse_config("CONFIG_SMP=y", "config"), Counter(), bypasses).outcome == "not-applicable"
     )
