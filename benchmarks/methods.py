@@ -121,4 +121,4 @@ def releases(output: Path, config: str = str(REFERENCE)) -> None:
 
 if __name__ == "__main__":
     folder, experiment, *rest = sys.argv[1:]
-    globals()[experiment](Path(folder), *rest)
+    globals()[experiment](Path(folder).resolve(), *rest)

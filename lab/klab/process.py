@@ -30,7 +30,8 @@ def _environment(extra: Mapping[str, str] | None) -> dict[str, str]:
         for name, value in os.environ.items()
         if not name.startswith(("MAKE", "MFLAGS", "KCONFIG_"))
     }
-    return {**inherited, "LC_ALL": "C", **(extra or {})}
+    # Kbuild drops LC_ALL, and the checks read its compiler's messages.
+    return {**inherited, "LC_ALL": "C", "LC_MESSAGES": "C", **(extra or {})}
 
 
 def log_text(log: Path) -> str:

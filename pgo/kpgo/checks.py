@@ -18,7 +18,7 @@ from kpgo.thunks import Bypass
 _BUILD_WARNING = re.compile(r"^.*(?:warning|error): (?:objtool|modpost): (.*)$", re.MULTILINE | re.IGNORECASE)
 _LARGE_FRAME = re.compile(r"stack frame size \((\d+)\) exceeds limit \((\d+)\) in (?:function )?'(.+?)'")
 _LARGE_FRAME_GCC = re.compile(
-    r"In function '([^'\n]+)'[^\n]*\n[^\n]*the frame size of (\d+) bytes is larger than (\d+) bytes"
+    r"In function .([\w.]+)[^\n]*\n[^\n]*the frame size of (\d+) bytes is larger than (\d+) bytes"
 )
 _LOG_WARNING = re.compile(r"<[0-4]>(?:\[[^\]]*\])* *(.*)")
 _NUMBER = re.compile(r"\b(?:0x)?[0-9a-f]*\d[0-9a-f]*\b|\d+")

@@ -61,7 +61,7 @@ def test_a_grown_frame_is_noted():
     warning = "ld.lld: warning: a.c:4:0: stack frame size (1048) exceeds limit (1024) in function 'grown'"
     assert checks.large_frames("", warning).problems == ["grown: 1048 bytes, limit 1024"]
     assert checks.large_frames(warning, warning).outcome == "passed"
-    from_gcc = "a.c: In function 'grown.isra':\n"
+    from_gcc = "a.c: In function \u2018grown.isra\u2019:\n"
     from_gcc += "a.c:9:1: warning: the frame size of 1048 bytes is larger than 1024 bytes"
     assert checks.large_frames("", from_gcc).problems == ["grown: 1048 bytes, limit 1024"]
 
