@@ -53,7 +53,7 @@ def kpgo_build(cache, kernel_tree, config_with, bbr_workload):
 def output(kpgo_build, tmp_path_factory):
     folder = tmp_path_factory.mktemp("output")
     result = kpgo_build(folder)
-    assert result.exit_code == 0, result.output
+    assert result.exit_code == 0, result.output[-5000:]
     return folder
 
 

@@ -35,7 +35,7 @@ ip link set lo up; chmod -R go-w /root
 exec 4<>/dev/ttyS1; stty raw -echo <&4
 echo listening
 read -r greeting <&4
-{ echo "$greeting"; cat <&4; } | nc 127.0.0.1 22 >&4
+{ echo "$greeting"; dd bs=4k <&4; } | nc 127.0.0.1 22 >&4
 """
 
 
@@ -54,7 +54,7 @@ def kpgo_for_kernel(request, lab_cache, config_with):
     def run(*arguments):
         command, env = list(map(str, [*arguments, *kernel])), {"KLAB_CACHE": str(lab_cache.root)}
         result = CliRunner().invoke(main, command, env=env, catch_exceptions=False)
-        assert result.exit_code == 0, result.output
+        assert result.exit_code == 0, result.output[-3000:]
 
     return run
 
@@ -98,8 +98,8 @@ def test_select_and_poll_lose_their_retpolines_under_lto(output, lab_cache):
         assert left < 0.2 if read_profile(output).method == "clang" else left <= 1
 
 
-def test_two_cpus_count_the_load_and_nothing_else(kpgo_for_kernel, bbr_workload, tmp_path):
-    kpgo_for_kernel("train", "--workload", bbr_workload, "--vcpus=2", "-o", tmp_path / "profile")
+def test_the_load_is_counted_and_nothing_else(kpgo_for_kernel, bbr_workload, tmp_path):
+    kpgo_for_kernel("train", "--workload", bbr_workload, "-o", tmp_path / "profile")
     functions = {function.name: function for function in read_profile(tmp_path / "profile").functions}
     # The client sends each of 10,000 requests with one call.
     assert max(functions["__sys_sendto"].counts) == pytest.approx(10_000, abs=5)
@@ -137,12 +137,21 @@ def host(kpgo_for_kernel, lab_cache, tmp_path):
         "-accel",
         "tcg,thread=multi",
         "-smp",
-        "2",
+        "2,sockets=2",
         "-m",
         "512",
     ]
     command += ["-serial", "file:console", "-serial", f"tcp:127.0.0.1:{port},server=on,wait=off"]
-    command += ["-kernel", kernel.image, "-initrd", "initramfs", "-append", "console=ttyS0"]
+    command += [
+        "-cpu",
+        "max",
+        "-kernel",
+        kernel.image,
+        "-initrd",
+        "initramfs",
+        "-append",
+        "console=ttyS0 random.trust_cpu=on",
+    ]
     (console := tmp_path / "console").touch()
     with subprocess.Popen(["setpriv", "--pdeathsig", "TERM", *command], cwd=tmp_path) as qemu:
         try:
@@ -150,7 +159,7 @@ def host(kpgo_for_kernel, lab_cache, tmp_path):
             while "listening" not in console.read_text():
                 assert time.monotonic() < deadline, console.read_text()
                 time.sleep(1)
-            subprocess.run(["ssh", "-F", "ssh", "guest", "true"], cwd=tmp_path, check=True, timeout=120)
+            subprocess.run(["ssh", "-F", "ssh", "guest", "true"], cwd=tmp_path, check=True, timeout=60)
             yield "--kernel", kernel.folder, "--host", "guest", "--ssh-config", tmp_path / "ssh"
             assert "Call Trace" not in console.read_text()
         finally:

@@ -79,7 +79,10 @@ class Guest:
                     "if it was still working, raise --timeout",
                 )
 
-        command = [QEMU, *arguments, "-nodefaults", "-smp", str(hardware.vcpus)]
+        # Without ACPI, a kernel finds only the first core of each socket.
+        config = self.kernel.known_config()
+        sockets = f",sockets={hardware.vcpus}" if config and not config.enabled("ACPI") else ""
+        command = [QEMU, *arguments, "-nodefaults", "-smp", f"{hardware.vcpus}{sockets}"]
         command += ["-m", str(hardware.memory_mib)]
         command += ["-display", "none", "-serial", "stdio", "-serial", f"file:{ARCHIVE}", "-no-reboot"]
         command += ["-kernel", str(self.kernel.image), "-initrd", "initramfs", "-append", self.boot_line]
