@@ -28,7 +28,7 @@ _WATCHED = """watched() {
 	exec 3<&0
 	setsid "$@" >&2 </dev/null 3<&- &
 	child=$!
-	{ read -r _ <&3; kill -TERM -$child; } >/dev/null 2>&1 &
+	{ read -r _ <&3 || kill -TERM -$child; } >/dev/null 2>&1 &
 	wait $child && status=0 || status=$?
 	kill $! 2>/dev/null || :
 }

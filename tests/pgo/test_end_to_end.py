@@ -19,7 +19,7 @@ from klab import tracer
 from klab.cache import Cache
 from klab.errors import StepError
 from klab.kernel import Kernel
-from klab.machines.emulator import RECORDING, Emulator
+from klab.machines.emulator import MODULES, RECORDING, Emulator
 from klab.subject import Subject
 from klab.symbols import code_symbols
 from klab.workload import command_job, load_job
@@ -164,7 +164,7 @@ def perf_data(baseline, cache, bbr_workload):
     """A real recording, by perf in a guest with KASLR."""
     job = load_job(str(bbr_workload), "training")
     perf = command_job("perf", []).workload.programs
-    record = f"perf record -q -a -N -e cpu-clock -F 20000 -o /tmp/perf.data -- {job.load.run}"
+    record = f"perf record -q -a -N -e cpu-clock -o /tmp/perf.data -- {job.load.run}"
     job = replace(
         job,
         workload=msgspec.structs.replace(job.workload, programs=job.workload.programs | perf),
@@ -183,8 +183,9 @@ def test_a_recording_without_branch_stacks_is_imported_and_says_so(kpgo, perf_da
     assert "has no branch stacks" in result.stderr
     assert "not checked" not in result.stderr
     sampled = read_profile(Path("data.kpgo"))
-    assert len(hottest(output, 20) & hottest(Path("data.kpgo"), 60)) >= 12
-    assert "bbr_main" in sampled.weights_by_name()
+    # With KASLR left in, few samples would fall in the 3% of all functions that the load runs.
+    weights, exact = sampled.weights_by_name(), read_profile(output).weights_by_name()
+    assert sum(weight for name, weight in weights.items() if name in exact) > 0.6 * sampled.weight
     with Path("script").open("w") as text:
         subprocess.run(
             ["perf", "script", "-f", "-i", perf_data, "--show-mmap-events"], stdout=text, check=True
@@ -230,11 +231,14 @@ def branch_stacks(trace, slide, count):
 
 def test_branch_stacks_give_the_profile_that_the_exact_trace_gives(kpgo, baseline, training, output):
     trace = tracer.read(training.folder, tracer.Trace)
-    Path("script").write_text("\n".join(branch_stacks(trace, training.sample().kaslr_slide, 5000)))
+    address = (training.folder / MODULES).read_text().split()[5]
+    module = f"PERF_RECORD_MMAP -1/0: [{address}(0x3000) @ 0]: x [tcp_bbr]"
+    Path("script").write_text("\n".join([module, *branch_stacks(trace, training.sample().kaslr_slide, 5000)]))
     result = kpgo("import", "script", "--kernel", baseline.folder, "-o", "profile")
     assert result.exit_code == 0, result.stderr
     assert "no branch stacks" not in result.stderr
     assert len(hottest(output, 20) & hottest(Path("profile"), 25)) >= 17
+    assert "bbr_main" in read_profile(Path("profile")).weights_by_name()
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ import pytest
 
 from klab.errors import InputError
 from kpgo.formats.perf_script import read_script
-from kpgo.hardware import branch_event
+from kpgo.hardware import _WATCHED, branch_event
 
 BASE, SLIDE = 0xFFFFFFFF81000000, 0x1A00000
 ASSEMBLY = """
@@ -117,3 +117,12 @@ def test_a_cpu_without_branch_stacks_is_told_what_works(cpu):
     with pytest.raises(InputError, match="records no branch stacks") as refusal:
         branch_event(cpu)
     assert "kpgo instrument" in refusal.value.hint
+
+
+@pytest.mark.parametrize("shell", [["sh"], ["bash"], ["busybox", "sh"]])
+def test_a_remote_load_ends_with_its_connection(shell):
+    script = f"{_WATCHED}\nwatched sh -c 'echo started; sleep 40; :'; exit $status"
+    with subprocess.Popen([*shell, "-c", script], stdin=subprocess.PIPE, stderr=subprocess.PIPE) as remote:
+        assert remote.stderr.readline() == b"started\n"
+        remote.communicate(timeout=30)  # closes the input, and waits until no process holds the output
+    assert remote.returncode == 143
