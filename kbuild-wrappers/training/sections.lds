@@ -3,4 +3,3 @@ kpgo_records_start = .;
 KEEP(*(__llvm_prf_data kpgo_units))
 kpgo_records_end = .;
 KEEP(*(__llvm_prf_cnts))
-*(__llvm_prf_names)
