@@ -5,7 +5,6 @@ usage: python benchmarks/methods.py OUTPUT EXPERIMENT [METHOD | SERVER... | FRAG
   gains       trained on Redis, against a plain build, on the training loads
   untrained   the same kernel under LEBench, which it was not trained on
   servers     each of the APSys'14 paper's servers, on a kernel that GCC built for it
-  retpolines  indirect branches in LEBench's select and poll, on a kernel that Clang built for them
   releases    how much of a GCC profile from Linux 6.1 matches Linux 6.12
 """
 
@@ -32,7 +31,6 @@ from kpgo.report import Report
 
 REFERENCE = Path(__file__).with_name("reference.config")
 SERVERS = ("apache", "nginx", "mysql", "postgresql", "redis", "memcached")
-POLLING = ("select", "big-select", "poll", "big-poll")
 
 
 def kpgo(*arguments: str | Path, config: str | Path = REFERENCE) -> None:
@@ -96,20 +94,6 @@ def servers(output: Path, *names: str) -> None:
             )
             share, change = comparison.kernel_share, comparison.all_instructions_change
             print(f"  {whose}:", *changes, f"kernel's share {share:.0%}; all {change:+.1%}", sep="\n    ")
-
-
-def retpolines(output: Path) -> None:
-    tests = [f"--test={test}" for test in POLLING]
-    _, *kernels = build(
-        output / "polling", "--workload=lebench", *tests, "--method=clang", "--validate=lebench"
-    )
-    for test, sides in lebench(*kernels).items():
-        if test in POLLING:
-            before, after = (side[0].medians() for side in sides)
-            changes = (
-                f"{m} {before[m]:,.0f} -> {after.get(m, 0):,.0f}" for m in ("indirect_branches", CYCLES)
-            )
-            print(f"{test:12}", *changes)
 
 
 def releases(output: Path, config: str = str(REFERENCE)) -> None:

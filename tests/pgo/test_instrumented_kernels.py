@@ -176,6 +176,6 @@ def test_a_host_gives_up_its_counters_over_ssh(kpgo, host):
     assert result.exit_code == 0, result.stderr
     functions = {function.name: function for function in read_profile(Path("profile")).functions}
     assert max(functions["read_zero"].counts) == 60_000
-    assert "bbr_register" in functions
+    assert {"bbr_register", "init_module"} & functions.keys()  # Clang takes the name of its alias
     calls = sum(site.get(functions["read_zero"].key, 0) for site in functions["vfs_read"].calls)
     assert calls == pytest.approx(60_000, rel=0.01)
