@@ -8,10 +8,10 @@ from klab.cache import content_digest
 from klab.compare import CONFIDENCE
 from klab.errors import InputError, VerdictError
 from klab.machines.emulator import Emulator
-from klab.tools import OLDEST_LLVM, compiler_line
+from klab.tools import compiler_line
 from klab.workload import Job, workload_names
 from kpgo import output
-from kpgo.compilers import family_and_release, require_same_compiler
+from kpgo.compilers import llvm_release, require_same_compiler
 from kpgo.methods import METHODS
 from kpgo.options import Target, split_weight, training_jobs, validation_jobs
 from kpgo.pipeline import optimize
@@ -90,6 +90,4 @@ def _for_profile(options: dict[str, Any], profile: Profile) -> dict[str, Any]:
         raise InputError(
             f"{options['profile']} is for --method {profile.method}{made_by}", "leave --method out"
         )
-    family, release = family_and_release(profile.origin.compiler) or ("", 0)
-    llvm = options["llvm"] or (release if family == "clang" and release >= OLDEST_LLVM else None)
-    return options | {"method": profile.method, "llvm": llvm}
+    return options | {"method": profile.method, "llvm": options["llvm"] or llvm_release(profile.origin)}

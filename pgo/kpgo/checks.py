@@ -44,13 +44,12 @@ def _check(name: str, problems: Iterable[str], when_passed: str, when_failed: st
     return Check(name, "failed", when_failed, found) if found else Check(name, "passed", when_passed)
 
 
-def profile_fits(profile: Profile, matching: Sequence[Function], hot_share: float) -> Check:
+def profile_fits(profile: Profile, matching: Sequence[Function], share: float, hot_share: float) -> Check:
     fitting = {(function.key, function.checksum) for function in matching}
     lost = sorted(
         (f for f in profile.functions if (f.key, f.checksum) not in fitting), key=lambda f: -f.weight
     )
     total = profile.weight
-    share = 1 - sum(function.weight for function in lost) / total
     by = "name" if profile.method == "autofdo" else "name and control flow"
     summary = f"{share:.1%} of its weight matches by {by}, "
     summary += f"and {hot_share:.0%} of what was not inlined lies in .text.hot"

@@ -24,10 +24,15 @@ def require_recent_gcc() -> None:
         raise InputError(f"--method gcc needs GCC {OLDEST_GCC} or later, and gcc is {line}")
 
 
+def llvm_release(origin: Origin) -> int | None:
+    """That built the profiled kernel, if kpgo can use it."""
+    family, release = family_and_release(origin.compiler) or ("", 0)
+    return release if family == "clang" and release >= OLDEST_LLVM else None
+
+
 def llvm_of(origin: Origin) -> Llvm:
     """The tools of the release that built the profiled kernel, where that is known."""
-    known = family_and_release(origin.compiler)
-    llvm = Llvm.find(known[1] if known and known[0] == "clang" and known[1] >= OLDEST_LLVM else None)
+    llvm = Llvm.find(llvm_release(origin))
     require(need for need in llvm.needs() if "prof" in need.name or "lld" in need.name)
     return llvm
 

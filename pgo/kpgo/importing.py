@@ -4,7 +4,7 @@ import re
 import tempfile
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -15,6 +15,7 @@ from klab.errors import InputError, StepError
 from klab.kernel import module_name
 from klab.textfile import MIB, iter_lines
 from klab.tools import PERF, PERF_ENVIRONMENT, require
+from klab.tracer import Trace
 from kpgo.binary import ProfiledKernel, module_build_id
 from kpgo.compilers import llvm_of
 from kpgo.formats import gcov, llvm_counts, perf_script, samples
@@ -129,17 +130,14 @@ def from_counters_file(path: Path, kernel: ProfiledKernel, training: Training) -
     return profile
 
 
-def _note_missing_modules(recording: perf_script.Recording, kernel: ProfiledKernel) -> None:
-    loaded, blocks = (
-        sorted((base, name) for name, base in recording.module_bases().items()),
-        recording.trace().blocks,
-    )
-    known, missed = set(map(module_name, kernel.modules())), Counter[str]()
-    for first, _, count in blocks:
+def _note_missing_modules(trace: Trace, bases: Mapping[str, int], modules: Sequence[Path]) -> None:
+    loaded = sorted((base, name) for name, base in bases.items())
+    known, missed = set(map(module_name, modules)), Counter[str]()
+    for first, _, count in trace.blocks:
         if (place := bisect_left(loaded, (first + 1, ""))) and (name := loaded[place - 1][1]) not in known:
             missed[name] += count
     if missed:
-        share = missed.total() / sum(count for _, _, count in blocks)
+        share = missed.total() / sum(count for _, _, count in trace.blocks)
         progress.note(
             f"{share:.1%} of the samples are left out: --kernel lacks the modules {', '.join(missed)}"
         )
@@ -155,11 +153,10 @@ def from_perf_script(path: Path, kernel: ProfiledKernel, training: Training) -> 
             "The recording has no branch stacks. Its profile shows where time went, but no branch or call "
             "target, and gains less. `perf record -b` on a CPU with LBR, or `kpgo instrument`, gives those."
         )
-    _note_missing_modules(recording, kernel)
+    trace, bases, modules = recording.trace(), recording.module_bases(), kernel.modules()
+    _note_missing_modules(trace, bases, modules)
     llvm = llvm_of(origin)
-    data = samples.from_trace(
-        recording.trace(), kernel.vmlinux, kernel.modules(), recording.module_bases(), llvm
-    )
+    data = samples.from_trace(trace, kernel.vmlinux, modules, bases, llvm)
     return sample_profile(
         data, origin, replace(training, load=f"{training.load}, {recording.samples:,} {kind}"), llvm
     )

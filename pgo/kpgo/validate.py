@@ -78,7 +78,7 @@ def validate(
     logs = [process.log_text(kernel.log) for kernel in kernels]
     outcomes = [
         checks.is_faster(comparisons | {f"{name}'s server": own for name, own in servers.items()}, trained),
-        checks.profile_fits(build.profile, build.matching, build.hot_share),
+        checks.profile_fits(build.profile, build.matching, build.match, build.hot_share),
         checks.same_config(changes_beside_lto(config.values, build.optimized.config().values, kbuild)),
         checks.same_mitigations(all_pairs),
         checks.kaslr_is_on(config, all_pairs),

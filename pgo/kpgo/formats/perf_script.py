@@ -40,13 +40,16 @@ Addresses = NDArray[np.uint64]
 
 @dataclass
 class Recording:
-    samples: int = 0
     stacks: int = 0
     slide: int | None = None
     modules: dict[str, int] = field(default_factory=dict)  # where each was loaded
     ranges: Counter[tuple[int, int]] = field(default_factory=Counter)
     edges: Counter[tuple[int, int]] = field(default_factory=Counter)
     hits: Counter[int] = field(default_factory=Counter)
+
+    @property
+    def samples(self) -> int:
+        return self.stacks or self.hits.total()
 
     def trace(self) -> Trace:
         slide = self.slide or 0
@@ -110,7 +113,6 @@ def read_script(lines: Iterator[str], vmlinux: Path) -> Recording:
             previous = line
         if depths:
             _add_stacks(np.array(branches, np.uint64).reshape(-1, 2)[::-1], depths[::-1], kernel, recording)
-    recording.samples = recording.stacks or recording.hits.total()
     if not recording.samples:
         raise InputError("it has no sample in the kernel", "record as root, with -a")
     if recording.slide is None:

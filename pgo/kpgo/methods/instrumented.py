@@ -15,11 +15,11 @@ import msgspec
 from msgspec.structs import replace
 
 from klab.config import KernelConfig
-from klab.errors import InputError
 from klab.guest_report import CONSOLE
 from klab.kbuild import Kbuild, Variant
 from klab.kernel import Kernel
 from klab.machines.emulator import RECORDING, Emulator
+from klab.stored import StoredFormat
 from klab.subject import Subject
 from klab.workload import Job
 from kpgo.formats.counters import Note, functions_of, read_dump
@@ -39,6 +39,7 @@ COLD_RATIO = 100_000
 # modpost where an __init function replaces a weak one.
 _ONLY_WARN = {"CONFIG_SECTION_MISMATCH_WARN_ONLY": "y", "CONFIG_OBJTOOL_WERROR": ""}
 
+_NOTES_FORMAT = StoredFormat("kpgo_functions", 1)
 _Key = TypeVar("_Key")
 
 
@@ -60,7 +61,9 @@ class Instrumented(Method):
         return partial(self._take_notes, kbuild.source.tree)
 
     def _take_notes(self, tree: Path, objects: Path, folder: Path) -> None:
-        (folder / NOTES).write_bytes(msgspec.json.encode(Notes(1, list(self.notes_in(objects, tree)))))
+        (folder / NOTES).write_bytes(
+            msgspec.json.encode(Notes(_NOTES_FORMAT.version, list(self.notes_in(objects, tree))))
+        )
 
     def training_variant(self, kbuild: Kbuild, config: KernelConfig) -> Variant:
         variant = wrapped(kbuild, self.name, ["kpgo-ld", "training"], None, self._note_taker(kbuild))
@@ -94,10 +97,8 @@ class Instrumented(Method):
 
 
 def notes_of(kernel: Kernel) -> list[Note]:
-    try:
-        return msgspec.json.decode((kernel.folder / NOTES).read_bytes(), type=Notes).notes
-    except msgspec.DecodeError as error:
-        raise InputError(f"{kernel.folder / NOTES} is damaged: {error}") from error
+    path = kernel.folder / NOTES
+    return _NOTES_FORMAT.decode(path.read_text(), Notes, path).notes
 
 
 def worth_using(functions: Sequence[Function]) -> list[Function]:
