@@ -56,7 +56,7 @@ def is_thunk(symbol: str) -> bool:
 
 
 def read(run: Path, part: type[Part]) -> Part:
-    """Traces and paths leave out the load generator's work."""
+    """Traces and paths leave out the load generator's work, unless the emulator was told otherwise."""
     return msgspec.json.decode((run / "trace.json").read_bytes(), type=part)
 
 

@@ -3,7 +3,7 @@
 import gzip
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal
+from typing import Final, Literal
 
 from klab import progress, tracer
 from klab.cache import Cache
@@ -19,6 +19,7 @@ from klab.tools import qemu_version
 from klab.workload import Job, command_job
 
 CPU = "Skylake-Server"
+ICACHE_KIB: Final = 32
 MODULE_SYMBOLS = "module-symbols"
 MODULES = "modules"
 RECORDING = "recording"
@@ -37,6 +38,10 @@ class Emulator(Machine):
     timeout_seconds: float = DEFAULT_TIMEOUT_SECONDS
     data_cache: bool = False
     detail: Literal["edges", "stacks"] | None = None
+    detail_with_load_generator: bool = False
+    user_code: bool = False  # counts as the kernel's
+    cpu: str = CPU
+    icache_kib: Literal[8, 16, 32, 64, 128] = ICACHE_KIB
 
     @property
     def repeatable(self) -> bool:
@@ -45,13 +50,14 @@ class Emulator(Machine):
 
     def describe(self) -> str:
         simulated = ", with a data cache and TLB" if self.data_cache else ""
-        return f"QEMU {qemu_version()} (TCG), {CPU}, {self.hardware.describe()}{simulated}"
+        simulated += f", a {self.icache_kib} KiB i-cache" if self.icache_kib != ICACHE_KIB else ""
+        return f"QEMU {qemu_version()} (TCG), {self.cpu}, {self.hardware.describe()}{simulated}"
 
     def _arguments(self) -> list[str]:
         # With icount, guest time is a count of instructions. An idle guest skips ahead, unless it may
         # be waiting for a device.
         icount = f"shift=0,sleep={'off' if self.repeatable else 'on'}"
-        return ["-accel", "tcg", "-cpu", CPU, "-icount", icount, "-rtc", "base=2020-01-01,clock=vm"]
+        return ["-accel", "tcg", "-cpu", self.cpu, "-icount", icount, "-rtc", "base=2020-01-01,clock=vm"]
 
     def _guest(
         self, subject: Subject, job: Job, afterwards: str, around: tuple[str, str] | None = None
@@ -73,8 +79,14 @@ class Emulator(Machine):
         if self.hardware.vcpus == 1 and self.detail != "edges":
             subject = replace(subject, boot=(NO_APIC_TIMER, *subject.boot))
         guest = self._guest(subject, job, _LIST_MODULES[self.detail])
-        switches = [name for name in (self.detail, "data-cache" * self.data_cache) if name]
-        plugin = ",".join([str(tracer.plugin(self.cache)).replace(",", ",,"), *(f"{s}=on" for s in switches)])
+        asked = {
+            self.detail: bool(self.detail),
+            "data-cache": self.data_cache,
+            "load-generator": self.detail_with_load_generator,
+            "user-code": self.user_code,
+        }
+        switches = [*(f"{name}=on" for name, on in asked.items() if on), f"icache-kib={self.icache_kib}"]
+        plugin = ",".join([str(tracer.plugin(self.cache)).replace(",", ",,"), *switches])
         regions = tracer.region_map(self.symbols(guest.kernel), self.cache)
 
         def boot(folder: Path, seed: int) -> Sample:

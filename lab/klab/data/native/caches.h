@@ -5,9 +5,10 @@
 #include <string.h>
 
 enum { LINE_SHIFT = 6, L1_SETS = 64, L1_WAYS = 8 };  // 32 KiB
+enum { MOST_SETS = 256 };
 enum { PAGE_SHIFT = 12, HUGE_PAGE_SHIFT = 21, TLB_SETS = 128, TLB_WAYS = 12 };
 
-typedef uint64_t l1_cache[L1_SETS][L1_WAYS];
+typedef uint64_t l1_set[L1_WAYS];
 typedef uint64_t tlb[TLB_SETS][TLB_WAYS];
 
 static inline bool misses(uint64_t *set, int ways, uint64_t tag) {
@@ -21,10 +22,11 @@ static inline bool misses(uint64_t *set, int ways, uint64_t tag) {
     return displaced != tag;
 }
 
-static inline unsigned l1_misses(l1_cache cache, uint64_t first_byte, uint64_t last_byte) {
+// The number of sets is a power of two.
+static inline unsigned l1_misses(l1_set *cache, unsigned sets, uint64_t first_byte, uint64_t last_byte) {
     unsigned missed = 0;
     for (uint64_t line = first_byte >> LINE_SHIFT; line <= last_byte >> LINE_SHIFT; line++)
-        missed += misses(cache[line % L1_SETS], L1_WAYS, line);
+        missed += misses(cache[line & (sets - 1)], L1_WAYS, line);
     return missed;
 }
 

@@ -18,20 +18,25 @@ static struct cpu {
     struct block *branch_origin;  // the branch whose real target is still to come, after any thunks
     struct task *task;
     struct counts unbooked;  // of this task, on its present path
-    l1_cache icache, dcache;
+    l1_set icache[MOST_SETS], dcache[L1_SETS];
     tlb tlb;
     struct predictor predictor;
 } cpus[MOST_VCPUS];
 
 static qemu_plugin_id_t plugin;
-static bool with_edges, with_stacks, with_data_cache;
+static bool with_edges, with_stacks, with_data_cache, with_load_generator, with_user_code;
 static bool tracing, slide_known, window_open;
 static struct counts window[SIDES];
-static unsigned closed_windows;
+static unsigned closed_windows, icache_sets = L1_SETS;
 static struct block *blocks;
 static FILE *output;
 
-static bool is_recorded(const struct cpu *cpu) { return window_open && cpu->task->side == WORKLOAD; }
+static bool is_recorded(const struct cpu *cpu) {
+    return window_open && (with_load_generator || cpu->task->side == WORKLOAD);
+}
+
+// To check the model on ordinary programs, their code can count as if it were the kernel's.
+static bool is_counted(const struct block *block) { return in_kernel(block) || with_user_code; }
 
 static void book(struct cpu *cpu) {
     add_counts(&window[cpu->task->side], &cpu->unbooked);
@@ -65,7 +70,7 @@ static void run_kernel_block(struct cpu *cpu, struct block *from, struct block *
     if (to->role == UNRESOLVED) resolve(to);
     if (to->role == TASK_START && from->flow == RETURN) *cpu->task = (struct task){.newborn = true};
     if (from->flow == SYSCALL) *side_at(from->end) = cpu->task->side;
-    bool entered = !in_kernel(from) || (to->role == INTERRUPT_ENTRY && from->role != INTERRUPT_ENTRY);
+    bool entered = in_kernel(to) > in_kernel(from) || (to->role == INTERRUPT_ENTRY && from->role != INTERRUPT_ENTRY);
     if (entered) cpu->branch_origin = NULL;
     else if (from->flow >= CONDITIONAL) follow_branch(cpu, from, to);
     if (with_stacks) {
@@ -77,7 +82,7 @@ static void run_kernel_block(struct cpu *cpu, struct block *from, struct block *
     if (with_data_cache && to->page_table_switches) drop_user_pages(cpu->tlb);
     counts->kernel_entries += entered;
     counts->kernel_instructions += to->instructions;
-    counts->icache_misses += l1_misses(cpu->icache, to->first, to->end - 1);
+    counts->icache_misses += l1_misses(cpu->icache, icache_sets, to->first, to->end - 1);
     counts->locked_operations += to->locked_operations;
     counts->timestamp_reads += to->timestamp_reads;
     counts->page_table_switches += to->page_table_switches;
@@ -90,7 +95,7 @@ static void run_user_block(struct cpu *cpu, struct block *to) {
         cpu->task->side = *side_at(to->first);
     }
     cpu->unbooked.user_instructions += to->instructions;
-    l1_misses(cpu->icache, to->first, to->end - 1);
+    l1_misses(cpu->icache, icache_sets, to->first, to->end - 1);
 }
 
 static void on_block(unsigned vcpu, void *data) {
@@ -98,7 +103,7 @@ static void on_block(unsigned vcpu, void *data) {
     struct block *from = cpu->previous, *to = cpu->previous = data;
     if (!from) return;
     if (from->flow == REPEATS && to->first == from->last) {  // one more step of a rep instruction
-        if (in_kernel(to)) cpu->unbooked.string_bytes += to->element_bytes;
+        if (is_counted(to)) cpu->unbooked.string_bytes += to->element_bytes;
         return;
     }
     if (!slide_known) {
@@ -106,7 +111,7 @@ static void on_block(unsigned vcpu, void *data) {
         slide = to->first - linked_syscall_entry;
         slide_known = true;
     }
-    if (in_kernel(to)) run_kernel_block(cpu, from, to);
+    if (is_counted(to)) run_kernel_block(cpu, from, to);
     else run_user_block(cpu, to);
 }
 
@@ -118,8 +123,8 @@ static void on_stack_load(unsigned vcpu, qemu_plugin_meminfo_t access, uint64_t 
 
 static void on_memory(unsigned vcpu, qemu_plugin_meminfo_t access, uint64_t address, void *block) {
     struct cpu *cpu = &cpus[vcpu];
-    cpu->unbooked.dcache_misses += l1_misses(cpu->dcache, address, address) & in_kernel(block);
-    cpu->unbooked.tlb_misses += tlb_misses(cpu->tlb, address) & in_kernel(block);
+    cpu->unbooked.dcache_misses += l1_misses(cpu->dcache, L1_SETS, address, address) & is_counted(block);
+    cpu->unbooked.tlb_misses += tlb_misses(cpu->tlb, address) & is_counted(block);
 }
 
 static void write_window(void) {
@@ -208,6 +213,9 @@ int qemu_plugin_install(qemu_plugin_id_t id, const qemu_info_t *info, int argc, 
         with_edges |= !strcmp(argv[i], "edges=on");
         with_stacks |= !strcmp(argv[i], "stacks=on");
         with_data_cache |= !strcmp(argv[i], "data-cache=on");
+        with_load_generator |= !strcmp(argv[i], "load-generator=on");
+        with_user_code |= !strcmp(argv[i], "user-code=on");
+        if (sscanf(argv[i], "icache-kib=%u", &icache_sets)) icache_sets = (icache_sets << 10 >> LINE_SHIFT) / L1_WAYS;
     }
     if (!read_map("map") || !(output = fopen("trace.json", "w"))) {
         fputs("the tracer cannot read map or write trace.json\n", stderr);
