@@ -2,9 +2,9 @@
 set -- -gmlt -fdebug-info-for-profiling -mllvm -enable-fs-discriminator=true \
 	-mllvm -improved-fs-discriminator=true "$@"
 # Those flags turn on inline deferral, and without it the baseline has the code of a plain build.
-[ "$KPGO_PROFILE" ] || exec "$compiler" -mllvm -enable-npm-pgo-inline-deferral=false "$@"
+[ "$KPGO_PROFILE" ] || exec $compiler -mllvm -enable-npm-pgo-inline-deferral=false "$@"
 
 # A frame that inlining grew is reported as it is under LTO, where CONFIG_WERROR does not reach.
-"$compiler" -fprofile-sample-use="$KPGO_PROFILE" -ffunction-sections -fsplit-machine-functions "$@" \
-	-Wno-error=frame-larger-than
+$compiler -fprofile-sample-use="$KPGO_PROFILE" -ffunction-sections -fsplit-machine-functions \
+	$(keep_probes) "$@" -Wno-error=frame-larger-than
 [ "$bitcode" ] || exec "$wrappers/kpgo-fix-object" "$output"

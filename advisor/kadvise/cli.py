@@ -111,23 +111,18 @@ def check(
 
 @main.command()
 @click.argument("config", type=_FILE, required=False)
-@click.option(
-    "--allow",
-    metavar="LIST",
-    multiple=True,
-    help="What may be given up: features, hardening, mitigations, or rule ids, separated by commas.",
-)
+@lab.allow_option
 @click.option("--source", type=_FOLDER, help="The kernel tree to check the fragment against.")
 @click.option("--output", type=_FOLDER, help="Write the fragment, boot line and sysctls to this folder.")
 @_evidence_options
 def fix(
-    config: Path | None, allow: tuple[str, ...], source: Path | None, output: Path | None, **evidence: Any
+    config: Path | None, allow: list[str], source: Path | None, output: Path | None, **evidence: Any
 ) -> None:
     """Print a config fragment that removes costs.
 
     By default it gives up no defence and no feature. CONFIG is never changed.
     """
-    planned = Advisor(**evidence).fix(config, ",".join(allow).lower().replace(",", " ").split(), source)
+    planned = Advisor(**evidence).fix(config, allow, source)
     if not output:
         click.echo(fragment(planned), nl=False)
         return

@@ -11,7 +11,7 @@ from kadvise.facts import Facts
 from kadvise.findings import Finding, Offer
 from kadvise.report import Report
 from kadvise.rules.conditions import Condition
-from kadvise.rules.load import require_known
+from kadvise.rules.load import RuleSet, require_known
 from kadvise.rules.model import Kind, Rule, Tradeoff
 from klab.config import KernelConfig, format_config
 from klab.errors import InputError
@@ -59,10 +59,15 @@ class Fix:
         return [(rule, kind, loss) for rule, kind, loss in dict.fromkeys(terms) if loss and kind != "none"]
 
 
-def plan_fix(report: Report, facts: Facts, allow: Iterable[str], source: Path | None) -> Fix:
+def allowed_by(allow: Iterable[str], rules: RuleSet) -> set[str]:
+    """Trade-offs and rule ids."""
     allowed = set(allow)
-    require_known("class or rule", allowed, [*CLASSES, *CLASSES.values(), *report.rules.rules])
-    allowed |= {"none", *(CLASSES[name] for name in allowed & CLASSES.keys())}
+    require_known("class or rule", allowed, [*CLASSES, *CLASSES.values(), *rules.rules])
+    return allowed | {"none", *(CLASSES[name] for name in allowed & CLASSES.keys())}
+
+
+def plan_fix(report: Report, facts: Facts, allow: Iterable[str], source: Path | None) -> Fix:
+    allowed = allowed_by(allow, report.rules)
     fix = Fix(report)
     for finding in report.costly:
         _choose(fix, finding, allowed)

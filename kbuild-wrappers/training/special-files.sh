@@ -1,8 +1,8 @@
 # kpgo-cc's part for the files of an instrumented kernel that get no counters.
 case /$source in
 # Every kernel has this file, so the runtime gets Kbuild's flags, exports and objtool without a patch.
-*/kernel/exec_domain.c) exec "$compiler" "$@" -include "$wrappers/training/runtime.c" ;;
-*.mod.c) exec "$compiler" "$@" -include "$wrappers/training/module.h" ;;
+*/kernel/exec_domain.c) exec $compiler "$@" -include "$wrappers/training/runtime.c" ;;
+*.mod.c) exec $compiler "$@" -include "$wrappers/training/module.h" ;;
 # These are linked last and hold no code. Their copy of Clang's version mark would clash.
 */module-common.c | */version-timestamp.c | *.vmlinux.export.c) ;;
 # These run before the kernel is mapped, on other page tables, or without per-CPU data.
@@ -13,4 +13,4 @@ case /$source in
 */curve25519-x86_64.c | */lib/test_bitmap.c) ;;
 *) return 0 ;;
 esac
-exec "$compiler" "$@"
+exec $compiler "$@"

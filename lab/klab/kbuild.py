@@ -40,6 +40,7 @@ class Kbuild:
     llvm: Llvm | None  # None builds with GCC
     cache: Cache
     incremental: bool = False  # keeps the objects, so that the next build redoes only what changed
+    objects: Path | None = None  # a folder that the caller keeps for them
 
     def __post_init__(self) -> None:
         if not is_safe_in_makefile(self.cache.root):
@@ -61,6 +62,9 @@ class Kbuild:
             },
         }
 
+    def variables(self, variant: Variant) -> dict[str, str]:
+        return {"ARCH": "x86_64", "LLVM": (self.llvm.suffix or "1") if self.llvm else "", **variant.variables}
+
     def make(
         self,
         objects: Path,
@@ -69,12 +73,7 @@ class Kbuild:
         variant: Variant = PLAIN,
         each_second: Callable[[], None] = lambda: None,
     ) -> None:
-        variables = {
-            "O": objects,
-            "ARCH": "x86_64",
-            "LLVM": (self.llvm.suffix or "1") if self.llvm else "",
-            **variant.variables,
-        }
+        variables = {"O": objects, **self.variables(variant)}
         source_date = time.gmtime((self.source.tree / "Makefile").stat().st_mtime)
         stamps = {
             "KBUILD_BUILD_TIMESTAMP": time.strftime("%Y-%m-%d %H:%M:%S UTC", source_date),

@@ -4,7 +4,7 @@ import re
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from xopen import xopen
@@ -103,8 +103,22 @@ def build_kernel(kbuild: Kbuild, config: Path, title: str, variant: Variant = PL
 
 
 @contextmanager
+def sharing_objects(kbuild: Kbuild, config: Path) -> Iterator[Kbuild]:
+    """For builds of one config that differ only in their link."""
+    with kbuild.cache.workspace("objects", {**kbuild.recipe(), "config": file_digest(config)}) as objects:
+        shutil.rmtree(objects)  # of an interrupted run
+        objects.mkdir()
+        try:
+            yield replace(kbuild, objects=objects)
+        finally:
+            shutil.rmtree(objects)
+
+
+@contextmanager
 def _objects(kbuild: Kbuild, folder: Path) -> Iterator[Path]:
-    if kbuild.incremental:
+    if kbuild.objects:
+        yield kbuild.objects
+    elif kbuild.incremental:
         series = {**kbuild.recipe(), "source": str(kbuild.source.tree)}
         with kbuild.cache.workspace("objects", series) as objects:
             _drop_if_stale(objects, kbuild.source.tree)

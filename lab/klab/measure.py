@@ -19,7 +19,11 @@ _OTHER_SEEDS = 1_000_000
 
 
 def paired_runs(
-    machine: Machine, subjects: Sequence[Subject], jobs: Sequence[Job], seeds: Sequence[int]
+    machine: Machine,
+    subjects: Sequence[Subject],
+    jobs: Sequence[Job],
+    seeds: Sequence[int],
+    title: str = "Measuring",
 ) -> dict[str, list[list[Run]]]:
     """For each job, and for each subject, a run on each seed."""
     plans = {(job.name, n): machine.plan(subject, job) for job in jobs for n, subject in enumerate(subjects)}
@@ -32,7 +36,7 @@ def paired_runs(
     runs: dict[tuple[str, int, int], Run] = {}
     with (
         _occasion(machine, whole) as occasion,
-        progress.step(f"Measuring {', '.join(job.name for job in jobs)}") as show,
+        progress.step(f"{title} {', '.join(job.name for job in jobs)}") as show,
     ):
 
         def run(boot: tuple[str, int, int]) -> None:

@@ -196,3 +196,12 @@ def _machine(options: dict[str, Any], hardware: Hardware, cache: "Cache") -> "Ma
         require_kvm()
         return Kvm(cache, hardware, timeout)
     return (KexecHost if options["kexec"] else Host)(cache, timeout, options["host"], options["ssh_config"])
+
+
+allow_option = click.option(
+    "--allow",
+    metavar="LIST",
+    multiple=True,
+    callback=lambda context, option, lists: ",".join(lists).lower().replace(",", " ").split(),
+    help="What may be given up: features, hardening, mitigations, or rule ids, separated by commas.",
+)

@@ -4,17 +4,19 @@ import os
 from pathlib import Path
 from typing import Any
 
+from kadvise.output.fix_files import fix_files
 from klab.cache import content_digest
 from klab.compare import CONFIDENCE
 from klab.errors import InputError, VerdictError
 from klab.machines.emulator import Emulator
 from klab.tools import compiler_line
-from klab.workload import Job, workload_names
+from klab.workload import Job, load_job, with_tests, workload_names
 from kpgo import output
+from kpgo.advice import advise, measure_advice, require_allowable
 from kpgo.compilers import llvm_release, require_same_compiler
 from kpgo.methods import METHODS
 from kpgo.options import Target, split_weight, training_jobs, validation_jobs
-from kpgo.pipeline import optimize
+from kpgo.pipeline import Tracing, optimize
 from kpgo.profile import Profile, ProfileRecord
 from kpgo.report import Report
 from kpgo.stored import read_profile
@@ -41,15 +43,25 @@ def build_and_validate(options: dict[str, Any]) -> None:
     if target.method == "gcc" and options["lto"] not in (None, "none"):
         raise InputError("Linux has no LTO for GCC", "leave --lto out")
     target.require_tools(jobs)
+    if options["advise"]:
+        require_allowable(options["allow"])
     if profile:
         require_same_compiler(str(options["profile"]), profile.origin.compiler, compiler_line(target.llvm))
     output.claim(destination)
     kbuild, configured = target.configure([symbol for job in jobs for symbol in job.options])
     emulator, consoles = Emulator(kbuild.cache, timeout_seconds=options["timeout"]), dict[str, Path]()
+    advised = advise(kbuild, configured, jobs, options["allow"]) if options["advise"] else None
+    config = (advised.configured if advised else configured).path
     if not profile:
-        profile, consoles = train(METHODS[target.method], kbuild, configured.path, weighted, emulator)
-    build = optimize(kbuild, configured.path, profile, options["lto"])
+        profile, consoles = train(METHODS[target.method], kbuild, config, weighted, emulator)
+    tracing = (
+        Tracing(emulator, skipped="--quick") if options["quick"] else _tracing(profile, weighted, emulator)
+    )
+    build = optimize(kbuild, config, profile, tracing, options["lto"])
     validation = validate(build, kbuild, emulator, jobs, trained, options["seeds"])
+    advice, original = (
+        measure_advice(advised, build, kbuild, emulator, jobs, options["seeds"]) if advised else (None, None)
+    )
     failed = [check for check in validation.checks if check.outcome == "failed"]
     report = Report(
         passed=not failed,
@@ -60,13 +72,17 @@ def build_and_validate(options: dict[str, Any]) -> None:
         config=Path(target.config.name).name,
         config_changes=configured.changes,
         lto=build.lto,
+        layout=build.layout_outcome,
         kcflags=os.environ.get("KCFLAGS", ""),
         profile=ProfileRecord.of(profile, content_digest(build.compiler_input)),
         profile_match=build.match,
         workloads=validation.workloads,
         checks=validation.checks,
+        advice=advice,
     )
-    output.write(destination, build, consoles, validation, report)
+    output.write(
+        destination, build, consoles, validation, report, original, fix_files(advised.fix) if advised else {}
+    )
     print_summary(report)
     if failed:
         raise VerdictError(
@@ -74,6 +90,21 @@ def build_and_validate(options: dict[str, Any]) -> None:
             f"see {destination / 'report.html'}; the kernel is in {destination / 'rejected'}",
         )
     print(f"\nKernel: {destination / 'optimized/bzImage'}\nReport: {destination / 'report.html'}")
+
+
+def _tracing(profile: Profile, given: list[tuple[Job, float]], emulator: Emulator) -> Tracing:
+    """A layout must come from what the profile came from, or it would take that code for cold."""
+    known = {job.name: job for job, _ in given}
+    shares: dict[str, tuple[Job, float]] = {}
+    for training in profile.trainings:
+        name = training.workload
+        job = known.get(name) or (load_job(name, "training") if name in workload_names() else None)
+        if not job or not training.machine.endswith(emulator.hardware.describe()):
+            return Tracing(emulator, skipped=f"the training on {name} cannot be repeated here")
+        earlier, share = shares.get(name, (None, 0))
+        tests = [*training.tests, *(earlier.workload.tests if earlier else [])]
+        shares[name] = with_tests([job], tests)[0], share + training.share
+    return Tracing(emulator, list(shares.values()))
 
 
 def _require_validation_loads(jobs: list[Job]) -> None:

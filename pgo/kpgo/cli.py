@@ -10,7 +10,7 @@ from klab.cache import Cache
 from klab.command import CommandGroup
 from klab.errors import InputError
 from klab.machines.hardware import Hardware
-from klab.options import FILE, PATH, device_options, format_option
+from klab.options import FILE, PATH, allow_option, device_options, format_option
 from klab.source import NOT_SOURCE_MARK
 from kpgo.options import (
     Target,
@@ -47,6 +47,9 @@ def main() -> None:
     type=click.Choice(["full", "thin", "none"]),
     help="What to add to a config without LTO.  [default: full for clang, thin for autofdo]",
 )
+@click.option("--quick", is_flag=True, help="Skip the second round, which lays out the code by a trace.")
+@click.option("--advise", is_flag=True, help="Also apply kadvise's fixes to the config, within --allow.")
+@allow_option
 @click.option(
     "--seeds",
     type=click.IntRange(3, 100),
@@ -65,6 +68,8 @@ def build(**options: Any) -> None:
     """Build a kernel that is optimized for a workload, and compare it with the baseline."""
     if not (options["workloads"] or options["profile"]):
         raise click.UsageError("give --workload, or --profile")
+    if options["allow"] and not options["advise"]:
+        raise click.UsageError("--allow needs --advise")
     from kpgo.build import build_and_validate
 
     build_and_validate(options)

@@ -20,7 +20,7 @@ from klab.tools import BOOT_NEEDS, BUILD_NEEDS, OLDEST_LLVM, Llvm, Need, option_
 from klab.workload import Job, load_job, with_tests
 from kpgo.compilers import require_recent_gcc
 
-DEFAULT_METHOD = "autofdo"
+DEFAULT_METHOD = "clang"
 
 tool_options = group(
     click.option(

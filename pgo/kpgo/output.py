@@ -7,14 +7,17 @@ import msgspec
 from filelock import FileLock
 
 from klab.errors import InputError
+from klab.kernel import Kernel
 from klab.source import NOT_SOURCE_MARK
 from kpgo.html_report import render_html
+from kpgo.make_script import write_make_script
 from kpgo.pipeline import Build
 from kpgo.report import Report
 from kpgo.stored import FILE_NAME, RECORD_NAME, write_profile
 from kpgo.validate import Validation
+from kpgo.wrappers import files_of
 
-_FOLDERS = ("baseline", "optimized", "rejected", "profile", "logs")
+_FOLDERS = ("baseline", "optimized", "rejected", "profile", "logs", "advice")
 _FILES = ("report.json", "report.html")
 
 
@@ -33,7 +36,13 @@ def claim(output: Path) -> None:
 
 
 def write(
-    output: Path, build: Build, trainings: dict[str, Path], validation: Validation, report: Report
+    output: Path,
+    build: Build,
+    trainings: dict[str, Path],
+    validation: Validation,
+    report: Report,
+    original: Kernel | None,
+    advice: dict[str, str],
 ) -> None:
     page = render_html(report)
     with FileLock(output / ".lock"):
@@ -47,8 +56,16 @@ def write(
         # A kernel that failed a check must not lie where a script would pick it up.
         build.optimized.copy_to(output / ("optimized" if report.passed else "rejected"))
         (output / "profile").mkdir()
-        copy = shutil.copytree if build.compiler_input.is_dir() else shutil.copy
-        copy(build.compiler_input, output / "profile" / build.compiler_input.name)
+        for path in files_of(build.compiler_input):
+            (shutil.copytree if path.is_dir() else shutil.copy)(path, output / "profile" / path.name)
+        # GCC's files fit only the source folder for which they were written.
+        if build.profile.method != "gcc":
+            write_make_script(build, output / "profile")
+        if original:
+            original.copy_to(output / "advice/original")
+        for name, text in advice.items():
+            (output / "advice").mkdir(exist_ok=True)
+            (output / "advice" / name).write_text(text)
         write_profile(build.profile, output / "profile" / FILE_NAME)
         _write_json(output / "profile" / RECORD_NAME, report.profile)
         _copy_consoles(output / "logs", trainings, validation)

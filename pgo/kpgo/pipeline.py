@@ -1,18 +1,23 @@
 """The baseline, and the kernel that a profile makes of the same source and config."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
 
 from klab import progress
+from klab.config import read_config
 from klab.errors import VerdictError
-from klab.kbuild import Kbuild
+from klab.kbuild import Kbuild, Variant
 from klab.kernel import Kernel, build_kernel
+from klab.machines.emulator import Emulator
+from klab.workload import Job
 from kpgo.lto import with_lto
 from kpgo.methods import METHODS
 from kpgo.profile import Function, Profile
+from kpgo.relink import build_laid_out
 from kpgo.training import training_kernel
-from kpgo.wrappers import placement_of
+from kpgo.wrappers import placement_of, with_setting
 
 
 @dataclass(frozen=True)
@@ -24,6 +29,10 @@ class Build:
     matching: list[Function]
     hot_share: float
     lto: str
+    variant: Variant
+    make_variables: dict[str, str]
+    layout: Path | None
+    layout_outcome: str
 
     @property
     def match(self) -> float:
@@ -31,7 +40,18 @@ class Build:
         return sum(function.weight for function in self.matching) / self.profile.weight
 
 
-def optimize(kbuild: Kbuild, config: Path, profile: Profile, lto: str | None = None) -> Build:
+@dataclass(frozen=True)
+class Tracing:
+    """What the layout round runs. Without jobs it is skipped, for the reason given."""
+
+    emulator: Emulator
+    jobs: Sequence[tuple[Job, float]] = ()
+    skipped: str = ""
+
+
+def optimize(
+    kbuild: Kbuild, config: Path, profile: Profile, tracing: Tracing, lto: str | None = None
+) -> Build:
     method = METHODS[profile.method]
     optimized_config, outcome = with_lto(kbuild, config, lto or method.default_lto)
     progress.note(f"LTO: {outcome}")
@@ -51,11 +71,30 @@ def optimize(kbuild: Kbuild, config: Path, profile: Profile, lto: str | None = N
     }
     compiler_input = kbuild.cache.entry("profiles", recipe, write_input) / method.input_name
     variant = method.optimized_variant(kbuild, compiler_input)
-    optimized = build_kernel(kbuild, optimized_config, "the optimized kernel", variant)
+    if optimized_config != config:
+        variant = with_setting(variant, "KPGO_LTO", "trained")
+    possible = method.takes_layout and read_config(optimized_config).enabled("LTO_CLANG_FULL")
+    if possible and tracing.jobs:
+        optimized, layout = build_laid_out(kbuild, optimized_config, variant, tracing.jobs, tracing.emulator)
+        layout_outcome = f"from a trace of {', '.join(job.name for job, _ in tracing.jobs)}"
+    else:
+        layout_outcome = f"skipped: {tracing.skipped if possible else 'it needs --method clang and full LTO'}"
+        progress.note(f"Layout: {layout_outcome}")
+        optimized, layout = build_kernel(kbuild, optimized_config, "the optimized kernel", variant), None
     if not (matching := method.matching(profile, baseline, optimized)):
         raise VerdictError("no function of the profile matches this source and config", "train again")
     return Build(
-        baseline, optimized, profile, compiler_input, matching, hot_share(optimized, matching), outcome
+        baseline=baseline,
+        optimized=optimized,
+        profile=profile,
+        compiler_input=compiler_input,
+        matching=matching,
+        hot_share=hot_share(optimized, matching),
+        lto=outcome,
+        variant=variant,
+        make_variables=kbuild.variables(variant),
+        layout=layout,
+        layout_outcome=layout_outcome,
     )
 
 

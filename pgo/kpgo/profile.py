@@ -24,6 +24,7 @@ class Function(msgspec.Struct, frozen=True, omit_defaults=True):
     counts: list[Count] = []  # of branches; with AutoFDO, the samples in all of the function
     calls: list[dict[Word, Count]] = []  # for each indirect call, by the target's key
     values: list[dict[int, Count]] = []  # for each copy or division, by size or divisor
+    compiled_in: RelativePath = ""  # Clang's alone: the file that was compiled
     # GCC's alone:
     declared_in: str = ""  # empty unless the function is static
     histograms: dict[Literal["interval", "power of two", "average"], list[Count]] = {}

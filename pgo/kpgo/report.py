@@ -4,8 +4,9 @@ from typing import Literal
 
 import msgspec
 
-from klab.compare import Comparison
+from klab.compare import Comparison, Difference
 from klab.configure import Change
+from klab.metrics import INSTRUCTIONS
 from kpgo.checks import Check
 from kpgo.profile import ProfileRecord
 
@@ -34,6 +35,28 @@ class WorkloadResult(msgspec.Struct, frozen=True):
         )
 
 
+class AppliedFix(msgspec.Struct, frozen=True):
+    rule: str
+    change: str
+    tradeoff: str
+    gives_up: str
+
+
+class AdviceGain(msgspec.Struct, frozen=True):
+    """Against the config as given. The profile's own gain is in the workload's result."""
+
+    workload: str
+    fixes: Comparison
+    total: Comparison
+
+
+class Advice(msgspec.Struct, frozen=True):
+    allowed: list[str]
+    applied: list[AppliedFix]
+    also_gives_up: list[str]  # defences and features that go along with those fixes
+    gains: list[AdviceGain]
+
+
 class Report(msgspec.Struct, frozen=True, kw_only=True):
     schema: Literal[1] = 1
     passed: bool
@@ -45,8 +68,21 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
     config: str
     config_changes: list[Change]
     lto: str
+    layout: str = ""
     kcflags: str
     profile: ProfileRecord
     profile_match: float | None = None
     workloads: list[WorkloadResult]
     checks: list[Check]
+    advice: Advice | None = None
+
+    def gain_parts(self) -> list[tuple[str, Difference, Difference, Difference]]:
+        """Each workload's change in kernel instructions: by the fixes, by the profile, and by both."""
+        profile = {workload.name: workload.comparison for workload in self.workloads}
+        return [
+            (gain.workload, fixes, own, total)
+            for gain in (self.advice.gains if self.advice else [])
+            for fixes, own, total in [
+                [part.metrics[INSTRUCTIONS] for part in (gain.fixes, profile[gain.workload], gain.total)]
+            ]
+        ]

@@ -6,7 +6,7 @@ from rich.table import Table
 from rich.text import Text
 
 from klab.metrics import INSTRUCTIONS, METRIC_TITLES
-from kpgo.report import Report, WorkloadResult
+from kpgo.report import Advice, Report, WorkloadResult
 
 SHOWN_PROBLEMS = 10
 
@@ -42,12 +42,27 @@ def _counts_table(workload: WorkloadResult) -> Table:
     return table
 
 
+def _print_advice(console: Console, report: Report, advice: Advice) -> None:
+    if not advice.applied:
+        console.print("\nAdvice: no option changes within what --allow permits.")
+        return
+    console.print("\nAdvice. The baseline above has these fixes too:", style="bold")
+    for fix in advice.applied:
+        console.print(f"  {fix.rule}: {fix.change}" + f". Gives up: {fix.gives_up}" * bool(fix.gives_up))
+    for loss in advice.also_gives_up:
+        console.print(f"  Also gives up {loss}")
+    table = Table("kernel instructions", "fixes", "profile", "together", box=box.SIMPLE_HEAD, show_edge=False)
+    for name, *parts in report.gain_parts():
+        table.add_row(name, *(f"{d.change:+.1%} ({d.low:+.1%} to {d.high:+.1%})" for d in parts))
+    console.print(table)
+
+
 def print_summary(report: Report) -> None:
     console = Console(markup=False, highlight=False, emoji=False)
     console.print(
         f"Linux {report.kernel_version}, {report.compiler}, --method {report.profile.method}", style="bold"
     )
-    console.print(f"LTO: {report.lto}")
+    console.print(f"LTO: {report.lto}. Layout: {report.layout}.")
     console.print(f"Counted in the emulator, not timed: {report.machine}.")
     console.print(f"Intervals hold together with {report.confidence:.0%} confidence.")
     for workload in report.workloads:
@@ -66,6 +81,8 @@ def print_summary(report: Report) -> None:
                 f"The server's own kernel instructions go from {d.before:,.0f} to {d.after:,.0f}: "
                 f"{d.change:+.1%} ({d.low:+.1%} to {d.high:+.1%})."
             )
+    if report.advice:
+        _print_advice(console, report, report.advice)
     outcomes = Table.grid(padding=(0, 2))
     for check in report.checks:
         lines = [check.summary, *check.problems[:SHOWN_PROBLEMS]]

@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 
 from klab import process
-from klab.compare import compare
+from klab.compare import Boots, Comparison, compare
 from klab.kbuild import Kbuild
+from klab.kernel import Kernel
 from klab.machines.base import Run
 from klab.machines.emulator import Emulator
 from klab.measure import paired_runs
@@ -14,7 +15,9 @@ from klab.subject import Subject
 from klab.workload import Job
 from kpgo import checks
 from kpgo.lto import changes_beside_lto
+from kpgo.methods import METHODS
 from kpgo.pipeline import Build
+from kpgo.probes import entries, probed_functions, whole_guest_tracer
 from kpgo.report import Boot, WorkloadResult
 from kpgo.thunks import find_bypasses
 
@@ -35,6 +38,25 @@ def _totals(boot: Measurement) -> dict[str, int]:
     }
 
 
+def _sides(runs: dict[str, list[list[Run]]], jobs: list[Job]) -> dict[str, tuple[Boots, Boots]]:
+    samples = {job: [[run.sample() for run in side] for side in both] for job, both in runs.items()}
+    return {
+        name: ([a.measurements[name] for a in before], [b.measurements[name] for b in after])
+        for job in jobs
+        for before, after in [samples[job.name]]
+        for name in job.measurement_names
+    }
+
+
+def gains(
+    before: Kernel, after: Kernel, emulator: Emulator, jobs: list[Job], seeds: int
+) -> dict[str, Comparison]:
+    runs = paired_runs(
+        emulator, [Subject("one kernel", before), Subject("the other", after)], jobs, range(1, seeds + 1)
+    )
+    return compare(_sides(runs, jobs), only=METRICS, with_load_generator=True)
+
+
 def validate(
     build: Build, kbuild: Kbuild, emulator: Emulator, jobs: list[Job], trained: set[str], seeds: int
 ) -> Validation:
@@ -45,13 +67,7 @@ def validate(
         job: [(a.sample(), b.sample()) for a, b in zip(*both, strict=True)] for job, both in runs.items()
     }
     tests = {name: job for job in jobs for name in job.measurement_names}
-    sides = {
-        name: (
-            [a.measurements[name] for a, _ in pairs[job.name]],
-            [b.measurements[name] for _, b in pairs[job.name]],
-        )
-        for name, job in tests.items()
-    }
+    sides = _sides(runs, jobs)
     comparisons = compare(sides, only=METRICS, with_load_generator=True)
     servers = compare(
         {name: sides[name] for name, job in tests.items() if job.kind == "server"}, only=METRICS
@@ -76,6 +92,10 @@ def validate(
     all_pairs = [pair for rows in pairs.values() for pair in rows]
     config = build.baseline.config()
     logs = [process.log_text(kernel.log) for kernel in kernels]
+    traces = paired_runs(whole_guest_tracer(emulator), subjects, jobs[:1], [1], "Counting calls under")
+    before, after = (
+        entries(kernel, run) for kernel, [run] in zip(kernels, traces[jobs[0].name], strict=True)
+    )
     outcomes = [
         checks.is_faster(comparisons | {f"{name}'s server": own for name, own in servers.items()}, trained),
         checks.profile_fits(build.profile, build.matching, build.match, build.hot_share),
@@ -86,5 +106,7 @@ def validate(
         checks.no_new_build_warning(*logs),
         checks.large_frames(*logs),
         checks.no_new_log_warning(all_pairs),
+        checks.probes_fire(before, after, probed_functions(), METHODS[build.profile.method].keeps_probes),
+        checks.inlined_away(before, after, probed_functions()),
     ]
     return Validation(sorted(results, key=lambda result: not result.trained), outcomes, runs)

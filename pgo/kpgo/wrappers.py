@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from pathlib import Path
 
 import msgspec
@@ -14,6 +15,9 @@ from klab.kernel import Kernel
 from klab.resources import KBUILD_WRAPPERS
 from klab.symbols import source_name
 
+PROBED_FUNCTIONS = "probed-functions"
+
+_SETTINGS = ("KPGO_LTO", "KPGO_LAYOUT", "KPGO_MAP_BLOCKS")  # never taken from the user's environment
 _PLACEMENT = "placement.json"
 _HOT = re.compile(r"\.text\.hot\b")
 _ORDINARY = re.compile(r"\.text($|\.(?!unlikely\b|split\b)\w)")
@@ -53,11 +57,28 @@ def wrapped(
 
     return Variant(
         variables=variables,
-        env={"PATH": search_path, "KPGO_METHOD": method, "KPGO_PROFILE": str(profile or "")},
+        env={"PATH": search_path, "KPGO_METHOD": method, "KPGO_PROFILE": str(profile or "")}
+        | dict.fromkeys(_SETTINGS, ""),
         identity={name: content_digest(path) for name, path in inputs.items()}
-        | ({"profile": content_digest(profile)} if profile else {}),
+        | {f"profile{path.suffix}": content_digest(path) for path in (files_of(profile) if profile else [])},
         take_notes=note,
     )
+
+
+def with_setting(variant: Variant, name: str, value: str, identity: str | None = None) -> Variant:
+    """Hands the wrappers a variable. `identity` stands for a path in the recipe."""
+    return replace(
+        variant, env={**variant.env, name: value}, identity={**variant.identity, name: identity or value}
+    )
+
+
+def files_of(compiler_input: Path) -> list[Path]:
+    """With the list of trained files, where there is one."""
+    return [path for path in (compiler_input, trained_files(compiler_input)) if path.exists()]
+
+
+def trained_files(compiler_input: Path) -> Path:
+    return Path(f"{compiler_input}.files")
 
 
 def _note_placement(objects: Path, folder: Path) -> None:

@@ -3,7 +3,6 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
 
 from klab.errors import InputError
 from kpgo.profile import Function
@@ -15,18 +14,12 @@ _CALLS, _SIZES = 0, 1
 _VALUES_PER_SITE = 255  # LLVM's limit
 
 
-def as_text(functions: Sequence[Function], tree: Path) -> str:
-    """LLVM names a static function after its file, as the command line spelled it."""
-
-    def spelled(key: str) -> str:
-        source, _, _ = key.rpartition(";")
-        return f"{tree}/{key}" if source and (tree / source).exists() else key
-
+def as_text(functions: Sequence[Function]) -> str:
     lines: list[object] = [":ir"]
     for function in functions:
-        lines += [spelled(function.key), function.checksum, len(function.counts), *function.counts]
+        lines += [function.key, function.checksum, len(function.counts), *function.counts]
         kinds = {
-            _CALLS: [{spelled(key): n for key, n in site.items()} for site in function.calls],
+            _CALLS: function.calls,
             _SIZES: [{str(size): n for size, n in site.items()} for site in function.values],
         }
         lines += [used] if (used := sum(map(bool, kinds.values()))) else []

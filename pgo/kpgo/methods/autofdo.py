@@ -23,7 +23,7 @@ from kpgo.compilers import llvm_of
 from kpgo.formats import samples
 from kpgo.methods.base import Method
 from kpgo.profile import Function, Origin, Profile, Training
-from kpgo.wrappers import placement_of, wrapped
+from kpgo.wrappers import PROBED_FUNCTIONS, placement_of, wrapped
 
 TRAINING_SEED = 0  # validation counts from 1
 
@@ -75,7 +75,7 @@ class AutoFdo(Method):
         path.write_bytes(profile.samples)
 
     def optimized_variant(self, kbuild: Kbuild, compiler_input: Path) -> Variant:
-        return wrapped(kbuild, self.name, ["kpgo-ld", "kpgo-fix-object"], compiler_input)
+        return wrapped(kbuild, self.name, ["kpgo-ld", "kpgo-fix-object", PROBED_FUNCTIONS], compiler_input)
 
     def matching(self, profile: Profile, baseline: Kernel, optimized: Kernel) -> list[Function]:
         """Samples carry no checksum, so this goes by name alone."""
@@ -84,7 +84,7 @@ class AutoFdo(Method):
 
 
 def trace(kernel: Kernel, job: Job, emulator: Emulator) -> Run:
-    """The trace holds the kernel's work for the server, and none for its load generator."""
+    """By default the trace holds the kernel's work for the server, and none for its load generator."""
     plan = replace(emulator, detail="edges").plan(Subject("the baseline", kernel), job)
     return plan.run(emulator.cache, TRAINING_SEED)
 

@@ -11,7 +11,7 @@ from kpgo.formats import llvm_counts
 from kpgo.formats.counters import Note
 from kpgo.methods.instrumented import Instrumented, worth_using
 from kpgo.profile import Function, Profile
-from kpgo.wrappers import wrapped
+from kpgo.wrappers import PROBED_FUNCTIONS, trained_files, wrapped
 
 _LISTED = re.compile(r"^Funcname=(\S+), Hash=(\d+) in building (\S+)$", re.MULTILINE)
 
@@ -21,23 +21,37 @@ class Clang(Instrumented):
     # ThinLTO imports no function with inline assembly, and so promotes few of a kernel's indirect calls.
     default_lto = "full"
     input_name = "kernel.profdata"
+    takes_layout = True
+    training_parts = (*Instrumented.training_parts, PROBED_FUNCTIONS)
 
     def notes_in(self, objects: Path, tree: Path) -> Iterator[Note]:
         """The list does not say which functions are static, so each is noted both ways."""
         for path in sorted(objects.rglob("*.o.functions")):
             for name, checksum, file in _LISTED.findall(process.log_text(path)):
                 unit = file.removeprefix(f"{tree}/")
-                yield Note(_name_hash(name), unit, Function(name, "", int(checksum)))
-                yield Note(_name_hash(f"{file};{name}"), unit, Function(name, unit, int(checksum)))
+                yield Note(_name_hash(name), unit, Function(name, "", int(checksum), compiled_in=unit))
+                yield Note(
+                    _name_hash(f"{file};{name}"), unit, Function(name, unit, int(checksum), compiled_in=unit)
+                )
 
     def write_input(self, profile: Profile, kbuild: Kbuild, path: Path) -> None:
         assert kbuild.llvm
         text = path.with_suffix(".txt")  # from a pipe, llvm-profdata writes an empty profile
-        text.write_text(llvm_counts.as_text(worth_using(profile.functions), kbuild.source.tree))
+        text.write_text(llvm_counts.as_text(functions := worth_using(profile.functions)))
         process.output_of([kbuild.llvm.tool("llvm-profdata"), "merge", "-o", path, text])
+        # An imported profile does not know its files, and then each file gets it.
+        if all(files := {function.compiled_in for function in functions}):
+            trained_files(path).write_text("".join(f"{file}\n" for file in sorted(files)))
 
     def optimized_variant(self, kbuild: Kbuild, compiler_input: Path) -> Variant:
-        parts = ["kpgo-ld", "kpgo-fix-object", "clang.options"]
+        parts = [
+            "kpgo-ld",
+            "kpgo-fix-object",
+            "clang.options",
+            "clang-link.sh",
+            "clang-link.options",
+            PROBED_FUNCTIONS,
+        ]
         return wrapped(kbuild, self.name, parts, compiler_input, self._note_taker(kbuild))
 
 

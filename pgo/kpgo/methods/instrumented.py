@@ -9,7 +9,7 @@ from functools import partial, reduce
 from itertools import zip_longest
 from operator import or_
 from pathlib import Path
-from typing import TypeVar
+from typing import ClassVar, TypeVar
 
 import msgspec
 from msgspec.structs import replace
@@ -52,6 +52,7 @@ class Notes(msgspec.Struct, frozen=True):
 
 class Instrumented(Method):
     instrumented = True
+    training_parts: ClassVar[tuple[str, ...]] = ("kpgo-ld", "training")
 
     @abstractmethod
     def notes_in(self, objects: Path, tree: Path) -> Iterator[Note]:
@@ -66,7 +67,7 @@ class Instrumented(Method):
         )
 
     def training_variant(self, kbuild: Kbuild, config: KernelConfig) -> Variant:
-        variant = wrapped(kbuild, self.name, ["kpgo-ld", "training"], None, self._note_taker(kbuild))
+        variant = wrapped(kbuild, self.name, self.training_parts, None, self._note_taker(kbuild))
         # Its modules load into no other kernel, so they must not be installed over another's.
         release = {"LOCALVERSION": f"{os.environ.get('LOCALVERSION', '')}-instrumented"}
         return dataclasses.replace(

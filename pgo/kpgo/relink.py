@@ -1,0 +1,81 @@
+"""The second round: link with a map of the blocks, trace that kernel, and link again with a layout."""
+
+import gzip
+import shutil
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from klab import tracer
+from klab.cache import content_digest, file_digest
+from klab.errors import StepError
+from klab.kbuild import Kbuild, Variant
+from klab.kernel import Kernel, build_kernel, sharing_objects
+from klab.machines.emulator import Emulator
+from klab.measure import paired_runs
+from klab.subject import Subject
+from klab.symbols import code_symbols
+from klab.workload import Job
+from kpgo import chains, layout
+from kpgo.formats.block_map import parse_block_map
+from kpgo.methods.autofdo import TRAINING_SEED
+from kpgo.probes import whole_guest_tracer
+from kpgo.wrappers import with_setting
+
+_BLOCKS, _FINGERPRINT = "blocks.json.gz", "fingerprint"
+
+
+def build_laid_out(
+    kbuild: Kbuild, config: Path, variant: Variant, jobs: Sequence[tuple[Job, float]], emulator: Emulator
+) -> tuple[Kernel, Path]:
+    """The kernel, and the folder of its layout."""
+    with sharing_objects(kbuild, config) as sharing:
+        mapping = _noting(with_setting(variant, "KPGO_MAP_BLOCKS", "yes"), _keep_map)
+        mapped = build_kernel(sharing, config, "the optimized kernel", mapping)
+        folder = _layout_of(mapped, jobs, emulator)
+        placing = _noting(
+            with_setting(variant, "KPGO_LAYOUT", str(folder), content_digest(folder)), _require_layout
+        )
+        return build_kernel(sharing, config, "the optimized kernel with its layout", placing), folder
+
+
+def _noting(variant: Variant, take_notes: Callable[[Path, Path], None]) -> Variant:
+    def take_all_notes(objects: Path, folder: Path) -> None:
+        variant.take_notes(objects, folder)
+        take_notes(objects, folder)
+
+    return replace(variant, take_notes=take_all_notes)
+
+
+def _keep_map(objects: Path, folder: Path) -> None:
+    (folder / _BLOCKS).write_bytes(gzip.compress((objects / ".kpgo-blocks").read_bytes(), 1))
+    shutil.copy(objects / ".kpgo-fingerprint", folder / _FINGERPRINT)
+    (objects / "vmlinux.o").unlink()  # make does not see that the next link differs
+
+
+def _require_layout(objects: Path, folder: Path) -> None:
+    if not (objects / ".kpgo-order").exists():
+        raise StepError("the second build compiled other code than the first", "--quick skips the layout")
+
+
+def _layout_of(mapped: Kernel, jobs: Sequence[tuple[Job, float]], emulator: Emulator) -> Path:
+    subject = Subject("the optimized kernel", mapped)
+    runs = paired_runs(
+        whole_guest_tracer(emulator), [subject], [job for job, _ in jobs], [TRAINING_SEED], "Tracing"
+    )
+    traced = [(runs[job.name][0][0].folder, share) for job, share in jobs]
+
+    def write(folder: Path) -> None:
+        functions = parse_block_map(gzip.decompress((mapped.folder / _BLOCKS).read_bytes()))
+        blocks = layout.placed_blocks(functions, code_symbols(mapped))
+        flows = [(layout.flow_of(tracer.read(run, tracer.Trace), blocks), share) for run, share in traced]
+        (folder / "layout").mkdir()
+        layout.write_layout(blocks, layout.mixed(flows), folder / "layout")
+        shutil.copy(mapped.folder / _FINGERPRINT, folder / "layout")
+
+    recipe = {
+        "kernel": mapped.folder.name,
+        "runs": [(run.name, share) for run, share in traced],
+        "algorithm": [file_digest(Path(module.__file__ or "")) for module in (layout, chains)],
+    }
+    return emulator.cache.entry("layouts", recipe, write) / "layout"
