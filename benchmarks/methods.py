@@ -13,23 +13,22 @@ import sys
 from pathlib import Path
 
 import msgspec
-from pipeline import SEEDS, print_gains
+from twice import METRICS, REFERENCE, print_comparison
 
 from klab.cache import Cache
-from klab.compare import Verdict, compare
+from klab.compare import Boots, Verdict, compare
 from klab.kbuild import Kbuild
 from klab.kernel import Kernel, build_kernel
 from klab.machines.emulator import Emulator
 from klab.measure import paired_runs
 from klab.metrics import CYCLES, INSTRUCTIONS
-from klab.sample import Measurement
 from klab.source import DISTRIBUTION_SOURCE, open_source
 from klab.subject import Subject
 from klab.tools import Llvm
 from klab.workload import load_job
 from kpgo.report import Report
 
-REFERENCE = Path(__file__).with_name("reference.config")
+SEEDS = range(1, 4)
 SERVERS = ("apache", "nginx", "mysql", "postgresql", "redis", "memcached")
 
 
@@ -59,19 +58,24 @@ def for_redis(output: Path, method: str) -> tuple[Kernel, Kernel]:
     return build_kernel(kbuild, baseline.folder / "config", "a plain kernel"), optimized
 
 
-def lebench(before: Kernel, after: Kernel) -> dict[str, tuple[list[Measurement], list[Measurement]]]:
-    subjects, job = [Subject("baseline", before), Subject("optimized", after)], load_job("lebench")
+def measured(kernels: tuple[Kernel, Kernel], name: str) -> dict[str, tuple[Boots, Boots]]:
+    subjects = [Subject("plain", kernels[0]), Subject("optimized", kernels[1])]
+    job = load_job(name, "training")
     both = paired_runs(Emulator(Cache.default()), subjects, [job], SEEDS)[job.name]
     a, b = ([run.sample().measurements for run in runs] for runs in both)
     return {test: ([boot[test] for boot in a], [boot[test] for boot in b]) for test in job.measurement_names}
 
 
 def gains(output: Path, method: str) -> None:
-    print_gains(*for_redis(output, method), Cache.default())
+    kernels = for_redis(output, method)
+    sides = measured(kernels, "redis") | measured(kernels, "nginx")
+    for whose, whole in ("with its load generator", True), ("alone", False):
+        for name, comparison in compare(sides, only=METRICS, with_load_generator=whole).items():
+            print_comparison(f"{name}, {whose}", comparison)
 
 
 def untrained(output: Path, method: str) -> None:
-    comparisons = compare(lebench(*for_redis(output, method)), only=(CYCLES, INSTRUCTIONS))
+    comparisons = compare(measured(for_redis(output, method), "lebench"), only=(CYCLES, INSTRUCTIONS))
     for test, comparison in comparisons.items():
         print(f"{test:18}", *(f"{m} {d.change:+7.1%} {d.verdict:13}" for m, d in comparison.metrics.items()))
     slower = [
@@ -89,11 +93,7 @@ def servers(output: Path, *names: str) -> None:
         ].workloads
         for whose, comparison in ("with its load generator", result.comparison), ("alone", result.server):
             assert comparison
-            changes = (
-                f"{m} {d.change:+.1%} ({d.low:+.1%} to {d.high:+.1%})" for m, d in comparison.metrics.items()
-            )
-            share, change = comparison.kernel_share, comparison.all_instructions_change
-            print(f"  {whose}:", *changes, f"kernel's share {share:.0%}; all {change:+.1%}", sep="\n    ")
+            print_comparison(whose, comparison)
 
 
 def releases(output: Path, config: str = str(REFERENCE)) -> None:

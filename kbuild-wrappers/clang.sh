@@ -3,8 +3,12 @@ if [ "$KPGO_PROFILE" ]; then
 	# A file that training never reached is compiled as in the baseline.
 	unit=${source#"$srctree"/}
 	if [ -f "$KPGO_PROFILE.files" ] && ! grep -qxF -e "$unit" "$KPGO_PROFILE.files"; then
-		[ "$KPGO_LTO" != trained ] || set -- "$@" -fno-lto
-		exec $compiler "$@"
+		[ "$KPGO_LTO" = trained ] || exec $compiler "$@"
+		$compiler "$@" -fno-lto
+		# lld puts what LTO generates after all other objects. The kernel takes the first entry of these
+		# tables that fits, so they keep their order only if all of their files go through LTO.
+		grep -qaE '\.apicdrivers|\.init\.setup|\.pci_fixup|lsm_info\.init|(earlycon|_of|_probe)_table' "$output" || exit 0
+		exec $compiler "$@" -w
 	fi
 	# The profile names a static function after its file, from the top of the tree.
 	tree_depth=$(printf %s "${source%"$unit"}" | tr -cd / | wc -c)
@@ -12,7 +16,8 @@ if [ "$KPGO_PROFILE" ]; then
 		-ffunction-sections -fsplit-machine-functions $(cat "$wrappers/clang.options") \
 		"$@" -mllvm -no-pgo-warn-mismatch -Wno-error=frame-larger-than
 else
-	set -- -fprofile-generate -fprofile-update=atomic -mllvm -vp-static-alloc=false "$@" -Wno-error
+	# ccache would refuse -fprofile-update=atomic.
+	set -- -fprofile-generate -mllvm -instrprof-atomic-counter-update-all -mllvm -vp-static-alloc=false "$@" -Wno-error
 fi
 
 # Clang lists each function with the checksum of its control flow, among its messages.

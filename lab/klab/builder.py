@@ -7,7 +7,7 @@ from pathlib import Path
 from klab import progress
 from klab.cache import Cache
 from klab.config import KernelConfig, read_config
-from klab.configure import Cause, Options, configure, differences, require_x86_64, resolve
+from klab.configure import Cause, Options, configure, differences, require_x86_64, with_changes
 from klab.errors import InputError
 from klab.kbuild import Kbuild
 from klab.kernel import Kernel, build_kernel
@@ -53,8 +53,7 @@ class Builder:
         """A whole config with these changes, and whatever follows from them."""
         if not changes:
             return config
-        kept = {symbol: value for symbol, value in config.values.items() if symbol not in changes}
-        result = read_config(resolve(self.kbuild(config), {**kept, **changes}))
+        result = read_config(with_changes(self.kbuild(config), config, changes))
         if refused := differences(changes, result.values):
             outcomes = ", ".join(f"CONFIG_{symbol} stays {value}" for symbol, value in refused.items())
             raise InputError(

@@ -20,6 +20,7 @@ from klab.resources import CONFIGS
 Options = Mapping[str, str]
 
 SERVER_CONFIG = CONFIGS / "server.config"
+GUEST_CONFIG = CONFIGS / "guest.config"
 
 # Other options may go with the compiler or the release; losing one of these needs the user's word.
 _DEFENCE = re.compile(r"GCC_PLUGIN_|RANDSTRUCT_|KSTACK_ERASE|MITIGATION_|HARDEN|SECURITY_|RANDOMIZE_|CFI")
@@ -66,6 +67,11 @@ def resolve(kbuild: Kbuild, options: Options, base: str | None = None) -> Path:
     # Of the members of a choice, Kconfig takes the one that is set last.
     kept = {symbol: value for symbol, value in beneath.items() if symbol not in options}
     return _run_kconfig(kbuild, "olddefconfig", format_config({**kept, **options}))
+
+
+def with_changes(kbuild: Kbuild, config: KernelConfig, changes: Options) -> Path:
+    kept = {symbol: value for symbol, value in config.values.items() if symbol not in changes}
+    return resolve(kbuild, {**kept, **changes})
 
 
 def minimal(kbuild: Kbuild, config: KernelConfig) -> dict[str, str]:
@@ -123,7 +129,7 @@ def configure(
     renamed = _renamed_mitigations(config, index)
     asked = {renamed.get(symbol, symbol): value for symbol, value in config.values.items()}
     alone = read_config(resolve(kbuild, asked, base)).values
-    guest = read_config(CONFIGS / "guest.config").values
+    guest = read_config(GUEST_CONFIG).values
     needed = {symbol: value for symbol, value in guest.items() if value != "n" or symbol not in alone}
     needed |= {symbol: "m" if alone.get(symbol) == "m" else "y" for symbol in also_needed}
     added = {symbol: value for symbol, value in needed.items() if alone.get(symbol) != value}

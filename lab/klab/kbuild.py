@@ -19,6 +19,10 @@ _BUILD_VARIABLE = re.compile(
 )
 
 
+def build_environment() -> dict[str, str]:
+    return {name: value for name, value in os.environ.items() if _BUILD_VARIABLE.fullmatch(name)}
+
+
 @dataclass(frozen=True)
 class Variant:
     """What sets a build apart from a plain one."""
@@ -57,9 +61,7 @@ class Kbuild:
         return {
             "source": self.source.identity,
             "compiler": self.compiler,
-            "environment": {
-                name: value for name, value in os.environ.items() if _BUILD_VARIABLE.fullmatch(name)
-            },
+            "environment": build_environment(),
         }
 
     def variables(self, variant: Variant) -> dict[str, str]:

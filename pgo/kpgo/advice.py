@@ -1,14 +1,15 @@
 """`--advise`: the config with the advisor's fixes, which the profile then starts from."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from pathlib import Path
 
 from kadvise import Advisor, Fix
 from kadvise.fix import allowed_by
 from kadvise.rules.load import load_rules
 from klab import progress
 from klab.config import read_config
-from klab.configure import Configured, configure
+from klab.configure import GUEST_CONFIG, differences, with_changes
 from klab.kbuild import Kbuild
 from klab.kernel import Kernel, build_kernel
 from klab.machines.emulator import Emulator
@@ -24,55 +25,48 @@ from kpgo.validate import gains
 class Advised:
     fix: Fix
     allowed: list[str]
-    original: Configured
-    configured: Configured
-
-    @property
-    def applied(self) -> list[AppliedFix]:
-        """A fix whose option the guest needs has been undone."""
-        config = read_config(self.configured.path).values
-        return [
-            AppliedFix(
-                step.finding.rule.id, step.offer.change, step.offer.tradeoff, step.offer.gives_up or ""
-            )
-            for step in self.fix.steps_of("config")
-            if all(config.get(symbol, "n") == value for symbol, value in step.settings.items())
-        ]
+    original: Path
+    config: Path
 
 
 def require_allowable(allow: Sequence[str]) -> None:
     allowed_by(allow, load_rules([]))
 
 
-def advise(kbuild: Kbuild, original: Configured, jobs: Sequence[Job], allow: Sequence[str]) -> Advised:
-    """Keeps what any of the jobs needs, as far as its recorded mix tells."""
+def advise(kbuild: Kbuild, original: Path, jobs: Sequence[Job], allow: Sequence[str]) -> Advised:
+    """Keeps what any of the jobs needs: by its recorded mix, and by the options that it names."""
     mixes = [PROFILES / job.name / "mix.json" for job in jobs if job.name in workload_names()]
-    config = read_config(original.path)
-    fix = Advisor(profiles=mixes).fix(config, allow, kbuild.source.tree)
-    fragment = fix.settings("config")
-    # What goes along with a fix would otherwise count as lost. Of a choice, the member set last wins.
-    changed = fragment.keys() | (fix.collateral or {}).keys()
-    values = {symbol: value for symbol, value in config.values.items() if symbol not in changed} | fragment
-    needed = [symbol for job in jobs for symbol in job.options]
-    configured = configure(kbuild, replace(config, values=values), also_needed=needed)
-    require(option_needs(read_config(configured.path)))
-    advised = Advised(fix, list(allow), original, configured)
-    for applied in advised.applied:
-        progress.note(f"Advice, {applied.rule}: {applied.change}")
-    if not advised.applied:
+    given = read_config(original)
+    fix = Advisor(profiles=mixes).fix(given, allow, kbuild.source.tree)
+    symbols = [*read_config(GUEST_CONFIG).values, *(symbol for job in jobs for symbol in job.options)]
+    needed = {symbol: given.values[symbol] for symbol in symbols if given.enabled(symbol)}
+    config = original
+    for step in fix.steps_of("config"):
+        changed = with_changes(kbuild, read_config(config), step.settings)
+        if refused := differences({**step.settings, **needed}, read_config(changed).values):
+            fix.steps.remove(step)
+            fix.left.append((step.finding.rule.id, f"this build needs {', '.join(refused)} as it is"))
+        else:
+            config = changed
+            progress.note(f"Advice, {step.finding.rule.id}: {step.offer.change}")
+    if config == original:
         progress.note("Advice: no option changes within what --allow permits")
-        return replace(advised, configured=original)
-    return advised
+    require(option_needs(read_config(config)))
+    return Advised(fix, list(allow), original, config)
 
 
 def measure_advice(
-    advised: Advised, build: Build, kbuild: Kbuild, emulator: Emulator, jobs: list[Job], seeds: int
+    advised: Advised, build: Build, emulator: Emulator, jobs: list[Job], seeds: int
 ) -> tuple[Advice, Kernel | None]:
     """With the plain kernel of the config as given, where a fix changed that config."""
-    if not advised.applied:
+    if advised.config == advised.original:
         return Advice(advised.allowed, [], [], []), None
-    original = build_kernel(kbuild, advised.original.path, "the kernel without the fixes")
-    fixes, total = (gains(original, k, emulator, jobs, seeds) for k in (build.baseline, build.optimized))
+    applied = [
+        AppliedFix(finding.rule.id, offer.change, offer.tradeoff, offer.gives_up or "")
+        for finding, offer, _ in advised.fix.steps_of("config")
+    ]
     along = [f"{rule.id} ({rule.tradeoff}): {rule.gives_up}" for rule in advised.fix.also_removed]
+    original = build_kernel(build.kbuild, advised.original, "the kernel without the fixes")
+    fixes, total = (gains(original, k, emulator, jobs, seeds) for k in (build.baseline, build.optimized))
     measured = [AdviceGain(name, fixes[name], total[name]) for name in fixes]
-    return Advice(advised.allowed, advised.applied, along, measured), original
+    return Advice(advised.allowed, applied, along, measured), original

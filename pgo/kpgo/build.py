@@ -1,8 +1,11 @@
 """`kpgo build`, from the user's options to the output folder."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
+
+import msgspec
 
 from kadvise.output.fix_files import fix_files
 from klab.cache import content_digest
@@ -10,7 +13,7 @@ from klab.compare import CONFIDENCE
 from klab.errors import InputError, VerdictError
 from klab.machines.emulator import Emulator
 from klab.tools import compiler_line
-from klab.workload import Job, load_job, with_tests, workload_names
+from klab.workload import Job, load_job, workload_names
 from kpgo import output
 from kpgo.advice import advise, measure_advice, require_allowable
 from kpgo.compilers import llvm_release, require_same_compiler
@@ -50,17 +53,17 @@ def build_and_validate(options: dict[str, Any]) -> None:
     output.claim(destination)
     kbuild, configured = target.configure([symbol for job in jobs for symbol in job.options])
     emulator, consoles = Emulator(kbuild.cache, timeout_seconds=options["timeout"]), dict[str, Path]()
-    advised = advise(kbuild, configured, jobs, options["allow"]) if options["advise"] else None
-    config = (advised.configured if advised else configured).path
+    advised = advise(kbuild, configured.path, jobs, options["allow"]) if options["advise"] else None
+    config = advised.config if advised else configured.path
     if not profile:
         profile, consoles = train(METHODS[target.method], kbuild, config, weighted, emulator)
     tracing = (
         Tracing(emulator, skipped="--quick") if options["quick"] else _tracing(profile, weighted, emulator)
     )
     build = optimize(kbuild, config, profile, tracing, options["lto"])
-    validation = validate(build, kbuild, emulator, jobs, trained, options["seeds"])
+    validation = validate(build, emulator, jobs, trained, options["seeds"])
     advice, original = (
-        measure_advice(advised, build, kbuild, emulator, jobs, options["seeds"]) if advised else (None, None)
+        measure_advice(advised, build, emulator, jobs, options["seeds"]) if advised else (None, None)
     )
     failed = [check for check in validation.checks if check.outcome == "failed"]
     report = Report(
@@ -99,11 +102,13 @@ def _tracing(profile: Profile, given: list[tuple[Job, float]], emulator: Emulato
     for training in profile.trainings:
         name = training.workload
         job = known.get(name) or (load_job(name, "training") if name in workload_names() else None)
-        if not job or not training.machine.endswith(emulator.hardware.describe()):
+        same_machine = training.machine.endswith(emulator.hardware.describe())
+        if not (job and same_machine and job.load.description == training.load):
             return Tracing(emulator, skipped=f"the training on {name} cannot be repeated here")
         earlier, share = shares.get(name, (None, 0))
-        tests = [*training.tests, *(earlier.workload.tests if earlier else [])]
-        shares[name] = with_tests([job], tests)[0], share + training.share
+        tests = list(dict.fromkeys([*(earlier.workload.tests if earlier else []), *training.tests]))
+        job = replace(job, workload=msgspec.structs.replace(job.workload, tests=tests))
+        shares[name] = job, share + training.share
     return Tracing(emulator, list(shares.values()))
 
 

@@ -3,6 +3,8 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence, Set
+from functools import reduce
+from operator import or_
 from typing import Literal
 
 import msgspec
@@ -112,11 +114,13 @@ def no_new_bypass(config: KernelConfig, before: Counter[Bypass], after: Counter[
     )
 
 
-def no_new_build_warning(log_before: str, log_after: str) -> Check:
-    before, after = (
+def no_new_build_warning(log_before: str, *logs_after: str) -> Check:
+    """Each link has a log, and repeats the warnings of vmlinux."""
+    before, *links = (
         Counter(source_name(_OFFSET.sub("", warning)) for warning in _BUILD_WARNING.findall(log))
-        for log in (log_before, log_after)
+        for log in (log_before, *logs_after)
     )
+    after = reduce(or_, links)
     return _check(
         "objtool and modpost",
         after - before,
@@ -130,12 +134,12 @@ def _frames(log: str) -> list[tuple[str, str, str]]:
     return _LARGE_FRAME.findall(log) + from_gcc
 
 
-def large_frames(log_before: str, log_after: str) -> Check:
+def large_frames(log_before: str, *logs_after: str) -> Check:
     """Inlining merges frames. Kbuild treats one past CONFIG_FRAME_WARN as a warning, and so does this."""
     known = {source_name(function) for _, _, function in _frames(log_before)}
     grown = [
         f"{source_name(function)}: {size} bytes, limit {limit}"
-        for size, limit, function in _frames(log_after)
+        for size, limit, function in dict.fromkeys(_frames("".join(logs_after)))
         if source_name(function) not in known
     ]
     if grown:

@@ -29,8 +29,8 @@ class Build:
     matching: list[Function]
     hot_share: float
     lto: str
+    kbuild: Kbuild
     variant: Variant
-    make_variables: dict[str, str]
     layout: Path | None
     layout_outcome: str
 
@@ -75,12 +75,15 @@ def optimize(
         variant = with_setting(variant, "KPGO_LTO", "trained")
     possible = method.takes_layout and read_config(optimized_config).enabled("LTO_CLANG_FULL")
     if possible and tracing.jobs:
-        optimized, layout = build_laid_out(kbuild, optimized_config, variant, tracing.jobs, tracing.emulator)
+        first, optimized, layout = build_laid_out(
+            kbuild, optimized_config, variant, tracing.jobs, tracing.emulator
+        )
         layout_outcome = f"from a trace of {', '.join(job.name for job, _ in tracing.jobs)}"
     else:
         layout_outcome = f"skipped: {tracing.skipped if possible else 'it needs --method clang and full LTO'}"
         progress.note(f"Layout: {layout_outcome}")
-        optimized, layout = build_kernel(kbuild, optimized_config, "the optimized kernel", variant), None
+        first = optimized = build_kernel(kbuild, optimized_config, "the optimized kernel", variant)
+        layout = None
     if not (matching := method.matching(profile, baseline, optimized)):
         raise VerdictError("no function of the profile matches this source and config", "train again")
     return Build(
@@ -89,10 +92,10 @@ def optimize(
         profile=profile,
         compiler_input=compiler_input,
         matching=matching,
-        hot_share=hot_share(optimized, matching),
+        hot_share=hot_share(first, matching),  # a layout marks functions as hot by itself
         lto=outcome,
         variant=variant,
-        make_variables=kbuild.variables(variant),
+        kbuild=kbuild,
         layout=layout,
         layout_outcome=layout_outcome,
     )

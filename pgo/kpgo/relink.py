@@ -4,6 +4,7 @@ import gzip
 import shutil
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from klab import tracer
@@ -17,7 +18,7 @@ from klab.subject import Subject
 from klab.symbols import code_symbols
 from klab.workload import Job
 from kpgo import chains, layout
-from kpgo.formats.block_map import parse_block_map
+from kpgo.formats import block_map
 from kpgo.methods.autofdo import TRAINING_SEED
 from kpgo.probes import whole_guest_tracer
 from kpgo.wrappers import with_setting
@@ -27,16 +28,15 @@ _BLOCKS, _FINGERPRINT = "blocks.json.gz", "fingerprint"
 
 def build_laid_out(
     kbuild: Kbuild, config: Path, variant: Variant, jobs: Sequence[tuple[Job, float]], emulator: Emulator
-) -> tuple[Kernel, Path]:
-    """The kernel, and the folder of its layout."""
+) -> tuple[Kernel, Kernel, Path]:
+    """The kernel of each link, and the folder of the layout."""
     with sharing_objects(kbuild, config) as sharing:
         mapping = _noting(with_setting(variant, "KPGO_MAP_BLOCKS", "yes"), _keep_map)
         mapped = build_kernel(sharing, config, "the optimized kernel", mapping)
         folder = _layout_of(mapped, jobs, emulator)
-        placing = _noting(
-            with_setting(variant, "KPGO_LAYOUT", str(folder), content_digest(folder)), _require_layout
-        )
-        return build_kernel(sharing, config, "the optimized kernel with its layout", placing), folder
+        placing = with_setting(variant, "KPGO_LAYOUT", str(folder), content_digest(folder))
+        placing = _noting(placing, partial(_finish, mapped))
+        return mapped, build_kernel(sharing, config, "the optimized kernel with its layout", placing), folder
 
 
 def _noting(variant: Variant, take_notes: Callable[[Path, Path], None]) -> Variant:
@@ -53,9 +53,10 @@ def _keep_map(objects: Path, folder: Path) -> None:
     (objects / "vmlinux.o").unlink()  # make does not see that the next link differs
 
 
-def _require_layout(objects: Path, folder: Path) -> None:
+def _finish(mapped: Kernel, objects: Path, folder: Path) -> None:
     if not (objects / ".kpgo-order").exists():
         raise StepError("the second build compiled other code than the first", "--quick skips the layout")
+    shutil.copy(mapped.log, folder / "first-build.log")  # it alone has the warnings of compiling
 
 
 def _layout_of(mapped: Kernel, jobs: Sequence[tuple[Job, float]], emulator: Emulator) -> Path:
@@ -66,7 +67,7 @@ def _layout_of(mapped: Kernel, jobs: Sequence[tuple[Job, float]], emulator: Emul
     traced = [(runs[job.name][0][0].folder, share) for job, share in jobs]
 
     def write(folder: Path) -> None:
-        functions = parse_block_map(gzip.decompress((mapped.folder / _BLOCKS).read_bytes()))
+        functions = block_map.parse_block_map(gzip.decompress((mapped.folder / _BLOCKS).read_bytes()))
         blocks = layout.placed_blocks(functions, code_symbols(mapped))
         flows = [(layout.flow_of(tracer.read(run, tracer.Trace), blocks), share) for run, share in traced]
         (folder / "layout").mkdir()
@@ -76,6 +77,6 @@ def _layout_of(mapped: Kernel, jobs: Sequence[tuple[Job, float]], emulator: Emul
     recipe = {
         "kernel": mapped.folder.name,
         "runs": [(run.name, share) for run, share in traced],
-        "algorithm": [file_digest(Path(module.__file__ or "")) for module in (layout, chains)],
+        "algorithm": [file_digest(Path(module.__file__ or "")) for module in (layout, chains, block_map)],
     }
     return emulator.cache.entry("layouts", recipe, write) / "layout"

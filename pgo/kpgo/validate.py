@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 from klab import process
 from klab.compare import Boots, Comparison, compare
-from klab.kbuild import Kbuild
 from klab.kernel import Kernel
 from klab.machines.base import Run
 from klab.machines.emulator import Emulator
@@ -57,10 +56,8 @@ def gains(
     return compare(_sides(runs, jobs), only=METRICS, with_load_generator=True)
 
 
-def validate(
-    build: Build, kbuild: Kbuild, emulator: Emulator, jobs: list[Job], trained: set[str], seeds: int
-) -> Validation:
-    kernels = build.baseline, build.optimized
+def validate(build: Build, emulator: Emulator, jobs: list[Job], trained: set[str], seeds: int) -> Validation:
+    kernels, kbuild = (build.baseline, build.optimized), build.kbuild
     subjects = [Subject("the baseline", build.baseline), Subject("the optimized kernel", build.optimized)]
     runs = paired_runs(emulator, subjects, jobs, range(1, seeds + 1))
     pairs = {
@@ -91,7 +88,7 @@ def validate(
     ]
     all_pairs = [pair for rows in pairs.values() for pair in rows]
     config = build.baseline.config()
-    logs = [process.log_text(kernel.log) for kernel in kernels]
+    logs = list(map(process.log_text, [build.baseline.log, *sorted(build.optimized.folder.glob("*.log"))]))
     traces = paired_runs(whole_guest_tracer(emulator), subjects, jobs[:1], [1], "Counting calls under")
     before, after = (
         entries(kernel, run) for kernel, [run] in zip(kernels, traces[jobs[0].name], strict=True)

@@ -53,13 +53,13 @@ class Emulator(Machine):
         simulated += f", a {self.icache_kib} KiB i-cache" if self.icache_kib != ICACHE_KIB else ""
         return f"QEMU {qemu_version()} (TCG), {self.cpu}, {self.hardware.describe()}{simulated}"
 
-    def _arguments(self) -> list[str]:
+    def arguments(self) -> list[str]:
         # With icount, guest time is a count of instructions. An idle guest skips ahead, unless it may
         # be waiting for a device.
         icount = f"shift=0,sleep={'off' if self.repeatable else 'on'}"
         return ["-accel", "tcg", "-cpu", self.cpu, "-icount", icount, "-rtc", "base=2020-01-01,clock=vm"]
 
-    def _guest(
+    def guest(
         self, subject: Subject, job: Job, afterwards: str, around: tuple[str, str] | None = None
     ) -> Guest:
         return make_guest(
@@ -78,7 +78,7 @@ class Emulator(Machine):
         # but a profile should hold the timer code that real machines run.
         if self.hardware.vcpus == 1 and self.detail != "edges":
             subject = replace(subject, boot=(NO_APIC_TIMER, *subject.boot))
-        guest = self._guest(subject, job, _LIST_MODULES[self.detail])
+        guest = self.guest(subject, job, _LIST_MODULES[self.detail])
         asked = {
             self.detail: bool(self.detail),
             "data-cache": self.data_cache,
@@ -91,32 +91,32 @@ class Emulator(Machine):
 
         def boot(folder: Path, seed: int) -> Sample:
             (folder / tracer.MAP).symlink_to(regions)
-            report = guest.boot(folder, [*self._arguments(), "-seed", str(seed), "-plugin", plugin])
+            report = guest.boot(folder, [*self.arguments(), "-seed", str(seed), "-plugin", plugin])
             for listing in MODULE_SYMBOLS, MODULES:
                 (folder / listing).write_text(report[listing])
             windows = tracer.read(folder, tracer.Windows)
             return report.counted(seed, windows.windows, windows.kaslr_slide)
 
         traced = [Path(plugin).parent.name, switches, regions.parent.name]
-        return Plan({**guest.recipe(), "machine": self._arguments(), "tracer": traced}, boot)
+        return Plan({**guest.recipe(), "machine": self.arguments(), "tracer": traced}, boot)
 
     def record(self, subject: Subject, job: Job, start: str, stop: str, file: str) -> Path:
         """Runs the load between two shell commands, untraced. The folder has `file` as RECORDING."""
-        guest = self._guest(subject, job, f"gzip -1 <{file} >{RECORDING}", (start, stop))
+        guest = self.guest(subject, job, f"gzip -1 <{file} >{RECORDING}", (start, stop))
 
         def boot(folder: Path) -> None:
             folder.chmod(0o700)  # it holds the workload's files and output
-            report = guest.boot(folder, [*self._arguments(), "-seed", "0"])
+            report = guest.boot(folder, [*self.arguments(), "-seed", "0"])
             (folder / RECORDING).write_bytes(gzip.decompress(report.file(RECORDING)))
 
-        return self.cache.entry("runs", {**guest.recipe(), "machine": self._arguments()}, boot)
+        return self.cache.entry("runs", {**guest.recipe(), "machine": self.arguments()}, boot)
 
     def symbols(self, kernel: Kernel) -> list[Symbol]:
         """Debian's packages have no System.map, so such a kernel is booted once to list its own symbols."""
         if kernel.system_map.exists():
             return code_symbols(kernel)
         plain = replace(self, hardware=Hardware())
-        guest = plain._guest(
+        guest = plain.guest(
             Subject(kernel.release, kernel, ("nokaslr", NO_APIC_TIMER)),
             command_job(":", []),
             "grep ' [tTwW] [^[]*$' /proc/kallsyms | gzip -1 >symbols.gz",
@@ -124,7 +124,7 @@ class Emulator(Machine):
 
         def survey(folder: Path) -> None:
             with progress.step(f"Listing the symbols of {kernel.release}"):
-                report = guest.boot(folder, plain._arguments())
+                report = guest.boot(folder, plain.arguments())
             (folder / "System.map").write_bytes(gzip.decompress(report.file("symbols.gz")))
 
         folder = self.cache.entry("surveys", {"kernel": guest.recipe()["kernel"]}, survey)
