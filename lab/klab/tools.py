@@ -85,7 +85,8 @@ class Llvm:
 
     def needs(self) -> list[Need]:
         packages = {"clang": "clang", "ld.lld": "lld"} | {
-            f"llvm-{name}": "llvm" for name in ("ar", "nm", "objcopy", "objdump", "profdata", "profgen")
+            f"llvm-{name}": "llvm"
+            for name in ("ar", "nm", "objcopy", "objdump", "readelf", "profdata", "profgen")
         }
         return [Need(self.tool(name), self.tool(package)) for name, package in packages.items()]
 

@@ -46,20 +46,22 @@ class Toy:
     def source(self):
         return self.kbuild.source.tree / f"{self.unit}.c"
 
+    def environment(self, variant):
+        """With what Kbuild exports."""
+        llvm = self.kbuild.llvm
+        tools = {name.upper(): llvm.tool(f"llvm-{name}") for name in ("ar", "objcopy", "readelf") if llvm}
+        return {**os.environ, **variant.env, **tools, "srctree": str(self.kbuild.source.tree)}
+
+    def compile(self, objects, variant, *flags):
+        (objects / "kernel").mkdir(parents=True, exist_ok=True)
+        command = [*shlex.split(variant.variables["CC"]), *KERNEL_FLAGS, *flags]
+        command += ["-c", "-o", f"{self.unit}.o", self.source]
+        subprocess.run(command, cwd=objects, env=self.environment(variant), check=True)
+        return (objects / f"{self.unit}.o").read_bytes()
+
     def build(self, name, variant):
         objects = self.folder / name
-        (objects / "kernel").mkdir(parents=True)
-        command = [
-            *shlex.split(variant.variables["CC"]),
-            *KERNEL_FLAGS,
-            "-c",
-            "-o",
-            f"{self.unit}.o",
-            self.source,
-        ]
-        subprocess.run(
-            command, cwd=objects, env={**os.environ, **variant.env, "OBJCOPY": "objcopy"}, check=True
-        )
+        self.compile(objects, variant)
         shutil.copy(objects / "kernel/work.o", objects / "vmlinux.o")
         variant.take_notes(objects, objects)
         return Kernel(objects)
@@ -86,10 +88,15 @@ class Toy:
             ran.stderr
         )
 
-    def optimize(self, profile):
+    def variant(self, profile):
+        if not profile:
+            return self.method.training_variant(self.kbuild, None)
         compiler_input = self.folder / self.method.input_name
         self.method.write_input(profile, self.kbuild, compiler_input)
-        return self.build("optimized", self.method.optimized_variant(self.kbuild, compiler_input))
+        return self.method.optimized_variant(self.kbuild, compiler_input)
+
+    def optimize(self, profile):
+        return self.build("optimized", self.variant(profile))
 
 
 @pytest.fixture

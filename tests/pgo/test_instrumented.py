@@ -1,13 +1,15 @@
 """The runtime, the wrappers and both compilers, on a program small enough to know every count."""
 
 import subprocess
+from dataclasses import replace
 
+import msgspec
 import pytest
 
 from klab.errors import StepError, VerdictError
 from kpgo.formats.counters import read_dump
 from kpgo.pipeline import hot_share
-from kpgo.wrappers import placement_of
+from kpgo.wrappers import placement_of, with_setting
 
 methods = pytest.mark.parametrize("method", ["clang", "gcc"])
 
@@ -101,6 +103,45 @@ def test_a_build_without_the_profile_is_refused(make_toy, method):
     training = toy.build("again", toy.method.training_variant(toy.kbuild, None))
     with pytest.raises(VerdictError, match="did not use the profile"):
         hot_share(training, profile.functions)
+
+
+@pytest.mark.parametrize(
+    ("lto", "text", "through_lto"),
+    [
+        ("trained", "int other;", False),
+        ("trained", 'int other __attribute__((section(".apicdrivers"))) = 1;', True),
+        ("", "int other;", True),
+    ],
+    ids=["plain", "with a table whose order matters", "in a config that had LTO"],
+)
+def test_an_untrained_file_is_compiled_as_in_the_baseline(make_toy, tmp_path, lto, text, through_lto):
+    toy = make_toy("clang")
+    variant, other = (
+        with_setting(toy.variant(toy.train()[0]), "KPGO_LTO", lto),
+        replace(toy, unit="kernel/other"),
+    )
+    other.source.write_text(text)
+    assert toy.compile(tmp_path, variant, "-flto").startswith(b"BC")
+    assert other.compile(tmp_path, variant, "-flto").startswith(b"BC") == through_lto
+    assert not (tmp_path / "kernel/other.o.functions").exists()
+
+
+def test_a_profile_that_does_not_know_its_files_reaches_all_of_them(make_toy):
+    toy = make_toy("clang")
+    profile, _ = toy.train()
+    unplaced = [msgspec.structs.replace(f, compiled_in="") for f in profile.functions]
+    assert "serve" in placement_of(toy.optimize(msgspec.structs.replace(profile, functions=unplaced))).hot
+
+
+@pytest.mark.parametrize(("name", "called"), [("vfs_write", True), ("vfs_other", False)])
+def test_a_function_that_tools_probe_is_not_inlined(make_toy, name, called):
+    toy = make_toy("clang")
+    text = toy.source.read_text().replace("keep(copy);", f"{name}(copy);")
+    toy.source.write_text(text.replace("\n\n", f"\nvoid {name}(char *copy) {{ keep(copy); }}\n", 1))
+    profile, _ = toy.train()
+    optimized = toy.optimize(profile)
+    assert (f"\t{name}-0x4" in disassembly(optimized)) == called
+    assert toy.method.matching(profile, None, optimized) == profile.functions
 
 
 @pytest.mark.parametrize("dump", [b"", b"kpgdump1", b"kpgdump1" + bytes(48), b"kpgdump1" + bytes(5)])

@@ -75,7 +75,8 @@ def test_the_kernel_and_its_hot_module_gain(output, module_change):
         ("lebench", 0.25),
     ]
     report = json.loads((output / "report.json").read_text())
-    assert {check["outcome"] for check in report["checks"] if check["name"] != "stack frames"} == {"passed"}
+    unmet = {check["name"] for check in report["checks"] if check["outcome"] != "passed"}
+    assert unmet <= {"stack frames", "inlined away", *["probes"] * (report["profile"]["method"] == "gcc")}
     assert report["profile_match"] > 0.9
     assert report["workloads"][0]["comparison"]["metrics"]["kernel_instructions"]["change"] < -0.04
     assert max(module_change(output).values()) < 0

@@ -1,0 +1,39 @@
+from dataclasses import replace
+
+import msgspec
+import pytest
+
+from klab.config import read_config
+from klab.configure import SERVER_CONFIG, configure
+from klab.workload import load_job
+from kpgo.advice import advise
+
+
+@pytest.fixture(scope="module")
+def server(kbuild):
+    return configure(kbuild, read_config(SERVER_CONFIG), "tinyconfig").path
+
+
+def test_no_defence_or_feature_goes_by_default(kbuild, server):
+    assert advise(kbuild, server, [load_job("redis")], []).config == server
+
+
+def test_what_is_allowed_goes_unless_a_workload_names_it(kbuild, server):
+    redis = load_job("redis")
+    job = replace(redis, workload=msgspec.structs.replace(redis.workload, options=["MEMCG"]))
+    advised = advise(kbuild, server, [job], ["memcg", "hardened-usercopy"])
+    before, after = (read_config(path).values for path in (server, advised.config))
+    assert {symbol for symbol in before | after if before.get(symbol) != after.get(symbol)} == {
+        "HARDENED_USERCOPY"
+    }
+    assert [step.finding.rule.id for step in advised.fix.steps_of("config")] == ["hardened-usercopy"]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"), [(["--allow=hardening"], "needs --advise"), (["--advise", "--allow=all"], "all")]
+)
+def test_a_wrong_allow_is_refused_before_any_work(kpgo, tmp_path, options, message):
+    result = kpgo("build", "--workload=redis", *options)
+    assert result.exit_code == 2
+    assert message in result.stderr
+    assert not (tmp_path / "cache").exists()

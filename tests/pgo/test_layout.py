@@ -1,0 +1,120 @@
+import random
+import subprocess
+from collections import Counter
+from itertools import pairwise
+
+import pytest
+
+from klab.symbols import Symbol, parse_symbols
+from klab.tracer import Trace
+from kpgo import layout
+from kpgo.chains import chain_order
+from kpgo.formats.block_map import Block, MappedFunction, Part, parse_block_map
+from kpgo.wrappers import with_setting
+
+
+@pytest.mark.parametrize("seed", range(50))
+def test_every_node_is_placed_once_and_the_heaviest_transfer_needs_no_jump(seed):
+    rng = random.Random(seed)
+    counts = {node: rng.randrange(1000) for node in range(rng.randrange(3, 30))}
+    transfers = {tuple(rng.choices(range(35), k=2)): rng.randrange(1000) for _ in range(60)} | {(2, 1): 1000}
+    order = chain_order(counts, transfers, first=0)
+    assert sorted(order) == list(counts)
+    assert order[0] == 0
+    assert (2, 1) in pairwise(order)
+
+
+def mapped(name, *parts):
+    """Each block is its id, and is 16 bytes long."""
+    return MappedFunction(
+        name, [Part([Block(id, 16 * n, 16, True) for n, id in enumerate(p)]) for p in parts]
+    )
+
+
+# The compiler took block 3 of `serve` for cold, and block 1 for hot.
+FUNCTIONS = [mapped("helper", [0]), mapped("serve", [0, 1, 2], [3]), mapped("twin", [0])]
+STARTS = [("helper", 0x100), ("serve", 0x200), ("serve.cold", 0x300), ("twin", 0x400), ("twin", 0x500)]
+BLOCKS = layout.placed_blocks(FUNCTIONS, [Symbol(name, start, start + 0x100) for name, start in STARTS])
+# One call in 1,000 falls through all three blocks. The others go by block 3, which calls `helper`.
+TRACE = Trace(
+    blocks=[
+        (0x200, 0x20A, 1000),
+        (0x210, 0x22F, 1),
+        (0x300, 0x302, 999),
+        (0x100, 0x10F, 999),
+        (0x307, 0x30B, 999),
+        (0x220, 0x22F, 999),
+    ],
+    edges=[(0x20A, 0x300, 999), (0x302, 0x100, 999), (0x10F, 0x307, 999), (0x30B, 0x220, 999)],
+)
+
+
+def test_a_trace_gives_each_block_its_count_with_what_fell_through():
+    flow, ids = layout.flow_of(TRACE, BLOCKS), [placed.block.id for placed in BLOCKS]
+    assert [(placed.function, flow.counts[n]) for n, placed in enumerate(BLOCKS)] == [
+        ("helper", 999),
+        *(("serve", count) for count in (1000, 1, 1000, 999)),
+    ]
+    transfers = {(ids[a], ids[b]): count for (a, b), count in flow.transfers.items()}
+    assert transfers == {(0, 3): 999, (3, 2): 999, (0, 1): 1, (1, 2): 1}
+    assert flow.calls == {("serve", "helper"): 999}
+
+
+def test_the_hot_path_comes_out_straight_and_a_callee_follows_its_caller(tmp_path):
+    layout.write_layout(BLOCKS, layout.flow_of(TRACE, BLOCKS), tmp_path)
+    assert (tmp_path / "clusters").read_text() == "v1\nf helper\nc 0\nf serve\nc 0 3 2\n"
+    assert (tmp_path / "order").read_text() == "serve\nhelper\n"
+
+
+def test_workloads_count_by_their_shares_and_not_their_lengths():
+    short, long = layout.Flow(Counter({0: 100})), layout.Flow(Counter({1: 99_900}))
+    assert layout.mixed([(short, 0.75), (long, 0.25)]).counts == {0: 75_000, 1: 25_000}
+
+
+class Linked:
+    """The toy under full LTO, linked as Kbuild links vmlinux."""
+
+    def __init__(self, toy):
+        self.toy, self.objects = toy, toy.folder / "optimized"
+        self.variant = with_setting(toy.variant(toy.train()[0]), "KPGO_LTO", "trained")
+        toy.compile(self.objects, self.variant, "-flto")
+        (self.objects / "arch/x86/kernel").mkdir(parents=True)
+        (self.objects / "arch/x86/kernel/vmlinux.lds").write_text("SECTIONS { .text : { *(.text .text.*) } }")
+        (self.objects / ".config").write_text("CONFIG_64BIT=y\n")
+
+    def link(self, **settings):
+        """The messages, and the code symbols in address order."""
+        script = f"""$AR cDPrST vmlinux.a kernel/work.o
+            {self.variant.variables["LD"]} -r -o vmlinux.o --whole-archive vmlinux.a
+            {self.variant.variables["LD"]} --script=./arch/x86/kernel/vmlinux.lds --defsym keep=0 -e0 \
+                --defsym memcpy=0 -o vmlinux vmlinux.o
+            nm vmlinux"""
+        env = self.toy.environment(self.variant) | {name: str(value) for name, value in settings.items()}
+        ran = subprocess.run(["sh", "-ec", script], cwd=self.objects, env=env, capture_output=True, text=True)
+        assert ran.returncode == 0, ran.stderr
+        return ran.stderr, parse_symbols(ran.stdout)
+
+
+def test_the_linker_takes_a_layout_until_the_code_changes(make_toy, tmp_path):
+    linked = Linked(make_toy("clang"))
+    _, symbols = linked.link(KPGO_MAP_BLOCKS="yes")
+    assert b".llvm_bb_addr_map" not in subprocess.check_output(["readelf", "-SW", linked.objects / "vmlinux"])
+    blocks = layout.placed_blocks(parse_block_map((linked.objects / ".kpgo-blocks").read_bytes()), symbols)
+    [entry] = [placed for placed in blocks if placed.function == "at_boot" and placed.is_entry]
+    only_at_boot = Trace([(entry.start, entry.start, 5)], [])
+    layout.write_layout(blocks, layout.flow_of(only_at_boot, blocks), tmp_path)
+    (tmp_path / "fingerprint").write_text((linked.objects / ".kpgo-fingerprint").read_text())
+
+    def follows_layout(symbols):
+        return symbols[0].name == "at_boot", "at_boot.cold" in {symbol.name for symbol in symbols}
+
+    assert follows_layout(symbols) == (False, False)
+    messages, symbols = linked.link(KPGO_LAYOUT=tmp_path)
+    assert (messages, follows_layout(symbols)) == ("", (True, True))
+
+    source = linked.toy.source
+    source.write_text(source.read_text().replace("keep(0);", "if (rounds & 1) keep(0);"))
+    linked.toy.compile(linked.objects, linked.variant, "-flto")
+    messages, symbols = linked.link(KPGO_LAYOUT=tmp_path)
+    assert "the layout is dropped" in messages
+    assert follows_layout(symbols) == (False, False)
