@@ -23,7 +23,7 @@ def test_what_is_allowed_goes_unless_a_workload_names_it(kbuild, server):
     job = replace(redis, workload=msgspec.structs.replace(redis.workload, options=["MEMCG"]))
     advised = advise(kbuild, server, [job], ["memcg", "hardened-usercopy"])
     before, after = (read_config(path).values for path in (server, advised.config))
-    assert {symbol for symbol in before | after if before.get(symbol) != after.get(symbol)} == {
+    assert {symbol for symbol in before | after if before.get(symbol, "n") != after.get(symbol, "n")} == {
         "HARDENED_USERCOPY"
     }
     assert [step.finding.rule.id for step in advised.fix.steps_of("config")] == ["hardened-usercopy"]

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
+from kpgo.formats import llvm_counts
 from kpgo.pipeline import hot_share
 from kpgo.stored import read_profile, write_profile
 
@@ -94,13 +95,12 @@ def test_a_profdata_file_is_imported_and_fits_another_folder(kpgo, make_toy):
     first = make_toy("clang")
     profile, _ = first.train()
     # The kernel's folder is told from a file that every kernel has.
-    first.source.with_name("fork.c").touch()
-    profile = replace(
-        profile, functions=[replace(profile.functions[0], source="kernel/fork.c"), *profile.functions]
-    )
-    first.method.write_input(profile, first.kbuild, Path("theirs.profdata").absolute())
+    functions = [replace(profile.functions[0], source="kernel/fork.c"), *profile.functions]
+    Path("text").write_text(llvm_counts.as_text(functions).replace("kernel/", "/their/linux/kernel/"))
+    merging = [first.kbuild.llvm.tool("llvm-profdata"), "merge", "-o", "theirs.profdata", "text"]
+    subprocess.run(merging, check=True)
     assert kpgo("import", "theirs.profdata", "-o", "ours").exit_code == 0
-    assert read_profile(Path("ours")).functions == profile.functions
+    assert read_profile(Path("ours")).functions == [replace(f, compiled_in="") for f in functions]
 
 
 @pytest.fixture
