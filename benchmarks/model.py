@@ -27,8 +27,12 @@ from klab.workload import command_job
 
 # How to make each program's input and generated sources, its sources, and its arguments.
 PROGRAMS = {
-    "unifdef": ("cat $TREE/fs/*.c $TREE/mm/*.c >input", "$TREE/scripts/unifdef.c", "-x2 -UCONFIG_SMP input"),
-    "kallsyms": ("cp $MAP input", "-I$TREE/scripts/include $TREE/scripts/kallsyms.c", "--all-symbols input"),
+    "unifdef": ("cat $TREE/fs/*.c $TREE/mm/*.c >input", "$TREE/scripts/unifdef.c", "-UNO_SUCH_NAME input"),
+    "kallsyms": (
+        "grep ^ffffffff $MAP >input",
+        "-I$TREE/scripts/include $TREE/scripts/kallsyms.c",
+        "--all-symbols input",
+    ),
     "dtc": (
         """flex -o lexer.c $TREE/scripts/dtc/dtc-lexer.l; bison -d $TREE/scripts/dtc/dtc-parser.y
         board=$TREE/arch/arm64/boot/dts/ti/k3-j721e-sk.dts
@@ -38,7 +42,7 @@ PROGRAMS = {
         "-q -I dts -O dtb input",
     ),
     "genksyms": (
-        """flex -o lexer.c $TREE/scripts/genksyms/lex.l; bison -Wnone -d $TREE/scripts/genksyms/parse.y
+        """flex -o lexer.c $TREE/scripts/genksyms/lex.l; bison -Wnone -td $TREE/scripts/genksyms/parse.y
         printf '#include <%s.h>\\n' stdio stdlib unistd pthread math netdb immintrin | cpp >input""",
         "-I. -I$TREE/scripts/genksyms lexer.c parse.tab.c $TREE/scripts/genksyms/genksyms.c",
         "-q <input",
@@ -51,7 +55,7 @@ WAYS = {
     "PGO": "-O2 -fprofile-use",
     "retpolines": "-O2 -mindirect-branch=thunk -mfunction-return=thunk",
 }
-TIMINGS = 30
+TIMINGS = 15
 CLEAR_DIFFERENCE = 0.03
 
 

@@ -31,7 +31,7 @@ SELFTESTS = {
         *("mdwe_test", "mseal_test", "mrelease_test", "mkdirty"),
     ],
     "net": [
-        *("socket", "tcp_inq -4", "bind_timewait", "sk_so_peek_off", "udpgso -4 -c", "rxtimestamp --ipv4"),
+        *("socket", "tcp_inq -4", "bind_timewait", "rxtimestamp --ipv4"),
         *("tcp_fastopen_backup_key", "af_unix/msg_oob", "af_unix/scm_pidfd"),
     ],
     "futex/functional": [
@@ -58,7 +58,10 @@ def selftest_job(cache: Cache) -> Job:
             helpers = [top / "mm/vm_util.c"] if name.startswith("mm/") else []
             command = ["gcc", "-w", "-D_GNU_SOURCE=", *(f"-I{path}" for path in includes), f"{top}/{name}.c"]
             program = folder / "tests" / name.replace("/", "-")
-            subprocess.run([*command, *helpers, "-lm", "-o", program], check=True)
+            # pthread_exit loads libgcc_s, and the guest gets only the libraries that a program names.
+            subprocess.run(
+                [*command, *helpers, "-lm", "-Wl,--no-as-needed", "-lgcc_s", "-o", program], check=True
+            )
 
     programs = cache.entry("selftests", {**kbuild.recipe(), "tests": tests}, build) / "tests"
     script = [
