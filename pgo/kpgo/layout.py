@@ -18,8 +18,11 @@ from kpgo.formats.block_map import Block, MappedFunction
 
 CLUSTERS, ORDER = "clusters", "order"
 
-# Blocks that together run the rest go to the cold part of their function.
+# The hottest blocks that make up this share of all that ran are hot. The rest go to a function's cold part.
 _HOT_SHARE = 0.995
+# Only a function with a block within this share is rearranged. What inlining left of the others mostly serves
+# untrained code, of which the trace tells nothing.
+_REARRANGED_SHARE = 0.98
 
 
 class PlacedBlock(NamedTuple):
@@ -94,24 +97,26 @@ def mixed(weighted: Sequence[tuple[Flow, float]]) -> Flow:
 def write_layout(blocks: Sequence[PlacedBlock], flow: Flow, folder: Path) -> None:
     """LLVM's file of basic-block sections, with one hot cluster for each function, and lld's symbol order."""
     hot: dict[str, dict[int, int]] = defaultdict(dict)
-    for place in _hot_places(flow.counts):
+    for place in _hottest(flow.counts, _HOT_SHARE):
         hot[blocks[place].function][place] = flow.counts[place]
     transfers: dict[str, dict[tuple[int, int], int]] = defaultdict(dict)
     for pair, count in flow.transfers.items():
         transfers[blocks[pair[0]].function][pair] = count
     entries = {block.function: place for place, block in enumerate(blocks) if block.is_entry}
+    rearranged = {blocks[place].function for place in _hottest(flow.counts, _REARRANGED_SHARE)}
     lines, heat = ["v1"], {}
     for function, counts in sorted(hot.items()):
         entry = entries[function]
         order = chain_order({entry: flow.counts[entry], **counts}, transfers[function], entry)
-        lines += [f"f {function}", f"c {' '.join(str(blocks[place].block.id) for place in order)}"]
+        if function in rearranged:
+            lines += [f"f {function}", f"c {' '.join(str(blocks[place].block.id) for place in order)}"]
         sizes = {place: blocks[place].block.size for place in order}
         heat[function] = sum(flow.counts[p] * size for p, size in sizes.items()) / (sum(sizes.values()) or 1)
     (folder / CLUSTERS).write_text("".join(f"{line}\n" for line in lines))
     (folder / ORDER).write_text("".join(f"{function}\n" for function in chain_order(heat, flow.calls)))
 
 
-def _hot_places(counts: Counter[int]) -> list[int]:
+def _hottest(counts: Counter[int], share: float) -> list[int]:
     descending = sorted(counts.values(), reverse=True)
-    least = descending[bisect_left(list(accumulate(descending)), counts.total() * _HOT_SHARE)]
+    least = descending[bisect_left(list(accumulate(descending)), counts.total() * share)]
     return sorted(place for place, count in counts.items() if count >= least)

@@ -66,6 +66,12 @@ def test_the_hot_path_comes_out_straight_and_a_callee_follows_its_caller(tmp_pat
     assert (tmp_path / "order").read_text() == "serve\nhelper\n"
 
 
+def test_a_function_that_seldom_ran_is_placed_but_not_rearranged(tmp_path):
+    layout.write_layout(BLOCKS, layout.Flow(Counter({0: 990, 1: 10})), tmp_path)
+    assert (tmp_path / "clusters").read_text() == "v1\nf helper\nc 0\n"
+    assert (tmp_path / "order").read_text() == "helper\nserve\n"
+
+
 def test_workloads_count_by_their_shares_and_not_their_lengths():
     short, long = layout.Flow(Counter({0: 100})), layout.Flow(Counter({1: 99_900}))
     assert layout.mixed([(short, 0.75), (long, 0.25)]).counts == {0: 75_000, 1: 25_000}
