@@ -29,7 +29,8 @@ from klab.tools import Llvm
 from klab.workload import Job, load_job
 from kpgo.methods import METHODS
 from kpgo.options import DEFAULT_METHOD
-from kpgo.pipeline import Tracing, optimize
+from kpgo.pipeline import optimize
+from kpgo.relink import Tracing
 from kpgo.training import train
 
 REFERENCE = Path(__file__).with_name("reference.config")

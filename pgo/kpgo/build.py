@@ -1,11 +1,8 @@
 """`kpgo build`, from the user's options to the output folder."""
 
 import os
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
-
-import msgspec
 
 from kadvise.output.fix_files import fix_files
 from klab.cache import content_digest
@@ -13,14 +10,15 @@ from klab.compare import CONFIDENCE
 from klab.errors import InputError, VerdictError
 from klab.machines.emulator import Emulator
 from klab.tools import compiler_line
-from klab.workload import Job, load_job, workload_names
+from klab.workload import Job, workload_names
 from kpgo import output
 from kpgo.advice import advise, measure_advice, require_allowable
 from kpgo.compilers import llvm_release, require_same_compiler
 from kpgo.methods import METHODS
 from kpgo.options import Target, split_weight, training_jobs, validation_jobs
-from kpgo.pipeline import Tracing, optimize
+from kpgo.pipeline import optimize
 from kpgo.profile import Profile, ProfileRecord
+from kpgo.relink import Tracing
 from kpgo.report import Report
 from kpgo.stored import read_profile
 from kpgo.summary import print_summary
@@ -50,7 +48,7 @@ def build_and_validate(options: dict[str, Any]) -> None:
         require_allowable(options["allow"])
     if profile:
         require_same_compiler(str(options["profile"]), profile.origin.compiler, compiler_line(target.llvm))
-    output.claim(destination)
+    output.claim(destination, options["advise"])
     kbuild, configured = target.configure([symbol for job in jobs for symbol in job.options])
     emulator, consoles = Emulator(kbuild.cache, timeout_seconds=options["timeout"]), dict[str, Path]()
     advised = advise(kbuild, configured.path, jobs, options["allow"]) if options["advise"] else None
@@ -58,7 +56,9 @@ def build_and_validate(options: dict[str, Any]) -> None:
     if not profile:
         profile, consoles = train(METHODS[target.method], kbuild, config, weighted, emulator)
     tracing = (
-        Tracing(emulator, skipped="--quick") if options["quick"] else _tracing(profile, weighted, emulator)
+        Tracing(emulator, skipped="--quick")
+        if options["quick"]
+        else Tracing.like_training(profile, weighted, emulator)
     )
     build = optimize(kbuild, config, profile, tracing, options["lto"])
     validation = validate(build, emulator, jobs, trained, options["seeds"])
@@ -93,23 +93,6 @@ def build_and_validate(options: dict[str, Any]) -> None:
             f"see {destination / 'report.html'}; the kernel is in {destination / 'rejected'}",
         )
     print(f"\nKernel: {destination / 'optimized/bzImage'}\nReport: {destination / 'report.html'}")
-
-
-def _tracing(profile: Profile, given: list[tuple[Job, float]], emulator: Emulator) -> Tracing:
-    """A layout must come from what the profile came from, or it would take that code for cold."""
-    known = {job.name: job for job, _ in given}
-    shares: dict[str, tuple[Job, float]] = {}
-    for training in profile.trainings:
-        name = training.workload
-        job = known.get(name) or (load_job(name, "training") if name in workload_names() else None)
-        same_machine = training.machine.endswith(emulator.hardware.describe())
-        if not (job and same_machine and job.load.description == training.load):
-            return Tracing(emulator, skipped=f"the training on {name} cannot be repeated here")
-        earlier, share = shares.get(name, (None, 0))
-        tests = list(dict.fromkeys([*(earlier.workload.tests if earlier else []), *training.tests]))
-        job = replace(job, workload=msgspec.structs.replace(job.workload, tests=tests))
-        shares[name] = job, share + training.share
-    return Tracing(emulator, list(shares.values()))
 
 
 def _require_validation_loads(jobs: list[Job]) -> None:

@@ -17,14 +17,19 @@ from kpgo.stored import FILE_NAME, RECORD_NAME, write_profile
 from kpgo.validate import Validation
 from kpgo.wrappers import files_of
 
-_FOLDERS = ("baseline", "optimized", "rejected", "profile", "logs", "advice")
+_FOLDERS = ("baseline", "optimized", "rejected", "profile", "logs")
+_ADVICE = "advice"  # users may have given that name to kadvise's output
 _FILES = ("report.json", "report.html")
 
 
-def claim(output: Path) -> None:
+def claim(output: Path, for_advice: bool = False) -> None:
     """Refuses, before any work is done, a folder where the results would replace something else."""
     if (output / "Kconfig").exists():
         raise InputError(f"{output} is a kernel source folder", "choose another --output")
+    if for_advice and (output / _ADVICE).exists() and not _has_own_advice(output):
+        raise InputError(
+            f"{output} already holds {_ADVICE}, which kpgo did not write", "choose another --output"
+        )
     if not (output / NOT_SOURCE_MARK).exists():
         if taken := [name for name in (*_FOLDERS, *_FILES) if (output / name).exists()]:
             raise InputError(
@@ -33,6 +38,10 @@ def claim(output: Path) -> None:
             )
         output.mkdir(parents=True, exist_ok=True)
     (output / NOT_SOURCE_MARK).touch()
+
+
+def _has_own_advice(output: Path) -> bool:
+    return (output / _ADVICE / NOT_SOURCE_MARK).exists()
 
 
 def write(
@@ -49,7 +58,7 @@ def write(
         # The report goes first and comes back last, so that it never describes other kernels.
         for name in _FILES:
             (output / name).unlink(missing_ok=True)
-        for name in _FOLDERS:
+        for name in (*_FOLDERS, *[_ADVICE] * _has_own_advice(output)):
             if (output / name).exists():
                 shutil.rmtree(output / name)
         build.baseline.copy_to(output / "baseline")
@@ -61,11 +70,12 @@ def write(
         # GCC's files fit only the source folder for which they were written.
         if build.profile.method != "gcc":
             write_make_script(build, output / "profile")
+        if advice:
+            (output / _ADVICE).mkdir()
+            for name, text in {NOT_SOURCE_MARK: "", **advice}.items():
+                (output / _ADVICE / name).write_text(text)
         if original:
-            original.copy_to(output / "advice/original")
-        for name, text in advice.items():
-            (output / "advice").mkdir(exist_ok=True)
-            (output / "advice" / name).write_text(text)
+            original.copy_to(output / _ADVICE / "original")
         write_profile(build.profile, output / "profile" / FILE_NAME)
         _write_json(output / "profile" / RECORD_NAME, report.profile)
         _copy_consoles(output / "logs", trainings, validation)

@@ -1,6 +1,5 @@
 """The baseline, and the kernel that a profile makes of the same source and config."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
@@ -10,12 +9,10 @@ from klab.config import read_config
 from klab.errors import VerdictError
 from klab.kbuild import Kbuild, Variant
 from klab.kernel import Kernel, build_kernel
-from klab.machines.emulator import Emulator
-from klab.workload import Job
 from kpgo.lto import with_lto
 from kpgo.methods import METHODS
 from kpgo.profile import Function, Profile
-from kpgo.relink import build_laid_out
+from kpgo.relink import Tracing, build_laid_out
 from kpgo.training import training_kernel
 from kpgo.wrappers import placement_of, with_setting
 
@@ -38,15 +35,6 @@ class Build:
     def match(self) -> float:
         """The share of the profile's weight that fits this source and config."""
         return sum(function.weight for function in self.matching) / self.profile.weight
-
-
-@dataclass(frozen=True)
-class Tracing:
-    """What the layout round runs. Without jobs it is skipped, for the reason given."""
-
-    emulator: Emulator
-    jobs: Sequence[tuple[Job, float]] = ()
-    skipped: str = ""
 
 
 def optimize(
@@ -75,9 +63,7 @@ def optimize(
         variant = with_setting(variant, "KPGO_LTO", "trained")
     possible = method.takes_layout and read_config(optimized_config).enabled("LTO_CLANG_FULL")
     if possible and tracing.jobs:
-        first, optimized, layout = build_laid_out(
-            kbuild, optimized_config, variant, tracing.jobs, tracing.emulator
-        )
+        first, optimized, layout = build_laid_out(kbuild, optimized_config, variant, tracing)
         layout_outcome = f"from a trace of {', '.join(job.name for job, _ in tracing.jobs)}"
     else:
         layout_outcome = f"skipped: {tracing.skipped if possible else 'it needs --method clang and full LTO'}"

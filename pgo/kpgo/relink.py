@@ -3,9 +3,11 @@
 import gzip
 import shutil
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+
+import msgspec
 
 from klab import tracer
 from klab.cache import content_digest, file_digest
@@ -16,24 +18,51 @@ from klab.machines.emulator import Emulator
 from klab.measure import paired_runs
 from klab.subject import Subject
 from klab.symbols import code_symbols
-from klab.workload import Job
+from klab.workload import Job, load_job, workload_names
 from kpgo import chains, layout
 from kpgo.formats import block_map
 from kpgo.methods.autofdo import TRAINING_SEED
 from kpgo.probes import whole_guest_tracer
+from kpgo.profile import Profile
 from kpgo.wrappers import with_setting
 
 _BLOCKS, _FINGERPRINT = "blocks.json.gz", "fingerprint"
 
 
+@dataclass(frozen=True)
+class Tracing:
+    """What the round runs, each job with its share. Without jobs it is skipped, for the reason given."""
+
+    emulator: Emulator
+    jobs: Sequence[tuple[Job, float]] = ()
+    skipped: str = ""
+
+    @staticmethod
+    def like_training(profile: Profile, given: Sequence[tuple[Job, float]], emulator: Emulator) -> "Tracing":
+        """A layout must come from what the profile came from, or it would take that code for cold."""
+        known = {job.name: job for job, _ in given}
+        shares: dict[str, tuple[Job, float]] = {}
+        for training in profile.trainings:
+            name = training.workload
+            job = known.get(name) or (load_job(name, "training") if name in workload_names() else None)
+            same_machine = training.machine.endswith(emulator.hardware.describe())
+            if not (job and same_machine and job.load.description == training.load):
+                return Tracing(emulator, skipped=f"the training on {name} cannot be repeated here")
+            earlier, share = shares.get(name, (None, 0))
+            tests = list(dict.fromkeys([*(earlier.workload.tests if earlier else []), *training.tests]))
+            job = replace(job, workload=msgspec.structs.replace(job.workload, tests=tests))
+            shares[name] = job, share + training.share
+        return Tracing(emulator, list(shares.values()))
+
+
 def build_laid_out(
-    kbuild: Kbuild, config: Path, variant: Variant, jobs: Sequence[tuple[Job, float]], emulator: Emulator
+    kbuild: Kbuild, config: Path, variant: Variant, tracing: Tracing
 ) -> tuple[Kernel, Kernel, Path]:
     """The kernel of each link, and the folder of the layout."""
     with sharing_objects(kbuild, config) as sharing:
         mapping = _noting(with_setting(variant, "KPGO_MAP_BLOCKS", "yes"), _keep_map)
         mapped = build_kernel(sharing, config, "the optimized kernel", mapping)
-        folder = _layout_of(mapped, jobs, emulator)
+        folder = _layout_of(mapped, tracing.jobs, tracing.emulator)
         placing = with_setting(variant, "KPGO_LAYOUT", str(folder), content_digest(folder))
         placing = _noting(placing, partial(_finish, mapped))
         return mapped, build_kernel(sharing, config, "the optimized kernel with its layout", placing), folder

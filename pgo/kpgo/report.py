@@ -76,13 +76,12 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
     checks: list[Check]
     advice: Advice | None = None
 
-    def gain_parts(self) -> list[tuple[str, Difference, Difference, Difference]]:
+    def gain_parts(self) -> dict[str, list[Difference]]:
         """Each workload's change in kernel instructions: by the fixes, by the profile, and by both."""
-        profile = {workload.name: workload.comparison for workload in self.workloads}
-        return [
-            (gain.workload, fixes, own, total)
-            for gain in (self.advice.gains if self.advice else [])
-            for fixes, own, total in [
-                [part.metrics[INSTRUCTIONS] for part in (gain.fixes, profile[gain.workload], gain.total)]
+        own = {workload.name: workload.comparison for workload in self.workloads}
+        return {
+            gain.workload: [
+                part.metrics[INSTRUCTIONS] for part in (gain.fixes, own[gain.workload], gain.total)
             ]
-        ]
+            for gain in (self.advice.gains if self.advice else [])
+        }

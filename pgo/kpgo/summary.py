@@ -52,7 +52,7 @@ def _print_advice(console: Console, report: Report, advice: Advice) -> None:
     for loss in advice.also_gives_up:
         console.print(f"  Also gives up {loss}")
     table = Table("kernel instructions", "fixes", "profile", "together", box=box.SIMPLE_HEAD, show_edge=False)
-    for name, *parts in report.gain_parts():
+    for name, parts in report.gain_parts().items():
         table.add_row(name, *(f"{d.change:+.1%} ({d.low:+.1%} to {d.high:+.1%})" for d in parts))
     console.print(table)
 

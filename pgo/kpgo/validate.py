@@ -38,13 +38,12 @@ def _totals(boot: Measurement) -> dict[str, int]:
 
 
 def _sides(runs: dict[str, list[list[Run]]], jobs: list[Job]) -> dict[str, tuple[Boots, Boots]]:
-    samples = {job: [[run.sample() for run in side] for side in both] for job, both in runs.items()}
-    return {
-        name: ([a.measurements[name] for a in before], [b.measurements[name] for b in after])
-        for job in jobs
-        for before, after in [samples[job.name]]
-        for name in job.measurement_names
-    }
+    sides: dict[str, tuple[Boots, Boots]] = {}
+    for job in jobs:
+        before, after = ([run.sample().measurements for run in side] for side in runs[job.name])
+        for name in job.measurement_names:
+            sides[name] = [boot[name] for boot in before], [boot[name] for boot in after]
+    return sides
 
 
 def gains(

@@ -7,6 +7,7 @@ from klab.config import read_config
 from klab.configure import SERVER_CONFIG, configure
 from klab.workload import load_job
 from kpgo.advice import advise
+from kpgo.output import claim
 
 
 @pytest.fixture(scope="module")
@@ -37,3 +38,11 @@ def test_a_wrong_allow_is_refused_before_any_work(kpgo, tmp_path, options, messa
     assert result.exit_code == 2
     assert message in result.stderr
     assert not (tmp_path / "cache").exists()
+
+
+def test_a_folder_of_advice_that_the_user_made_is_not_replaced(kpgo, tmp_path):
+    claim(tmp_path / "kpgo-out")
+    (tmp_path / "kpgo-out/advice").mkdir()
+    result = kpgo("build", "--workload=redis", "--advise")
+    assert result.exit_code == 2
+    assert "which kpgo did not write" in result.stderr

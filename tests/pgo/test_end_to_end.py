@@ -113,7 +113,9 @@ def test_the_users_kcflags_reach_the_compiler(output, side):
 
 def test_a_repeat_builds_nothing_and_says_the_same(output, kpgo_build, cache):
     report, entries = (output / "report.json").read_text(), set(cache.root.glob("*/*"))
+    (output / "advice").mkdir()  # the user's own
     assert kpgo_build(output).exit_code == 0
+    assert (output / "advice").exists()
     assert (output / "report.json").read_text() == report
     assert set(cache.root.glob("*/*")) == entries
 

@@ -4,12 +4,19 @@ from collections import Counter
 from itertools import pairwise
 
 import pytest
+from msgspec.structs import replace
 
+from klab.cache import Cache
+from klab.machines.emulator import Emulator
+from klab.machines.hardware import Hardware
 from klab.symbols import Symbol, parse_symbols
 from klab.tracer import Trace
+from klab.workload import load_job
 from kpgo import layout
 from kpgo.chains import chain_order
 from kpgo.formats.block_map import Block, MappedFunction, Part, parse_block_map
+from kpgo.profile import Origin, Profile, Training
+from kpgo.relink import Tracing
 from kpgo.wrappers import with_setting
 
 
@@ -75,6 +82,22 @@ def test_a_function_that_seldom_ran_is_placed_but_not_rearranged(tmp_path):
 def test_workloads_count_by_their_shares_and_not_their_lengths():
     short, long = layout.Flow(Counter({0: 100})), layout.Flow(Counter({1: 99_900}))
     assert layout.mixed([(short, 0.75), (long, 0.25)]).counts == {0: 75_000, 1: 25_000}
+
+
+def test_only_a_training_that_can_be_repeated_is_traced(tmp_path):
+    emulator, lebench = Emulator(Cache(tmp_path)), load_job("lebench", "training")
+    here = Training("lebench", lebench.load.description, emulator.describe(), 0.25, ["poll"])
+
+    def traced(*trainings):
+        profile = Profile(method="clang", origin=Origin(), trainings=list(trainings), functions=[])
+        return [
+            (job.workload.tests, share) for job, share in Tracing.like_training(profile, [], emulator).jobs
+        ]
+
+    assert traced(here, replace(here, tests=["select"])) == [(["poll", "select"], 0.5)]
+    with_disk = Emulator(Cache(tmp_path), Hardware(disk=True)).describe()
+    for other in {"machine": with_disk}, {"machine": "root@db1"}, {"load": "my own"}, {"workload": "mine"}:
+        assert traced(here, replace(here, **other)) == []
 
 
 class Linked:
