@@ -27,6 +27,7 @@ from klab.subject import Subject
 from klab.tools import Llvm
 from klab.workload import load_job
 from kpgo.report import Report
+from kpgo.validate import sample_pairs, sides_of
 
 SEEDS = range(1, 4)
 SERVERS = ("apache", "nginx", "mysql", "postgresql", "redis", "memcached")
@@ -61,9 +62,7 @@ def for_redis(output: Path, method: str) -> tuple[Kernel, Kernel]:
 def measured(kernels: tuple[Kernel, Kernel], name: str) -> dict[str, tuple[Boots, Boots]]:
     subjects = [Subject("plain", kernels[0]), Subject("optimized", kernels[1])]
     job = load_job(name, "training")
-    both = paired_runs(Emulator(Cache.default()), subjects, [job], SEEDS)[job.name]
-    a, b = ([run.sample().measurements for run in runs] for runs in both)
-    return {test: ([boot[test] for boot in a], [boot[test] for boot in b]) for test in job.measurement_names}
+    return sides_of(sample_pairs(paired_runs(Emulator(Cache.default()), subjects, [job], SEEDS)), [job])
 
 
 def gains(output: Path, method: str) -> None:

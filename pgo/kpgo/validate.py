@@ -37,13 +37,19 @@ def _totals(boot: Measurement) -> dict[str, int]:
     }
 
 
-def _sides(runs: dict[str, list[list[Run]]], jobs: list[Job]) -> dict[str, tuple[Boots, Boots]]:
-    sides: dict[str, tuple[Boots, Boots]] = {}
-    for job in jobs:
-        before, after = ([run.sample().measurements for run in side] for side in runs[job.name])
-        for name in job.measurement_names:
-            sides[name] = [boot[name] for boot in before], [boot[name] for boot in after]
-    return sides
+def sample_pairs(runs: dict[str, list[list[Run]]]) -> dict[str, list[checks.Pair]]:
+    return {job: [(a.sample(), b.sample()) for a, b in zip(*both, strict=True)] for job, both in runs.items()}
+
+
+def sides_of(pairs: dict[str, list[checks.Pair]], jobs: list[Job]) -> dict[str, tuple[Boots, Boots]]:
+    return {
+        name: (
+            [a.measurements[name] for a, _ in pairs[job.name]],
+            [b.measurements[name] for _, b in pairs[job.name]],
+        )
+        for job in jobs
+        for name in job.measurement_names
+    }
 
 
 def gains(
@@ -52,18 +58,16 @@ def gains(
     runs = paired_runs(
         emulator, [Subject("one kernel", before), Subject("the other", after)], jobs, range(1, seeds + 1)
     )
-    return compare(_sides(runs, jobs), only=METRICS, with_load_generator=True)
+    return compare(sides_of(sample_pairs(runs), jobs), only=METRICS, with_load_generator=True)
 
 
 def validate(build: Build, emulator: Emulator, jobs: list[Job], trained: set[str], seeds: int) -> Validation:
     kernels, kbuild = (build.baseline, build.optimized), build.kbuild
     subjects = [Subject("the baseline", build.baseline), Subject("the optimized kernel", build.optimized)]
     runs = paired_runs(emulator, subjects, jobs, range(1, seeds + 1))
-    pairs = {
-        job: [(a.sample(), b.sample()) for a, b in zip(*both, strict=True)] for job, both in runs.items()
-    }
+    pairs = sample_pairs(runs)
     tests = {name: job for job in jobs for name in job.measurement_names}
-    sides = _sides(runs, jobs)
+    sides = sides_of(pairs, jobs)
     comparisons = compare(sides, only=METRICS, with_load_generator=True)
     servers = compare(
         {name: sides[name] for name, job in tests.items() if job.kind == "server"}, only=METRICS
