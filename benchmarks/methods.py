@@ -27,7 +27,6 @@ from klab.subject import Subject
 from klab.tools import Llvm
 from klab.workload import load_job
 from kpgo.report import Report
-from kpgo.validate import sample_pairs, sides_of
 
 SEEDS = range(1, 4)
 SERVERS = ("apache", "nginx", "mysql", "postgresql", "redis", "memcached")
@@ -62,7 +61,9 @@ def for_redis(output: Path, method: str) -> tuple[Kernel, Kernel]:
 def measured(kernels: tuple[Kernel, Kernel], name: str) -> dict[str, tuple[Boots, Boots]]:
     subjects = [Subject("plain", kernels[0]), Subject("optimized", kernels[1])]
     job = load_job(name, "training")
-    return sides_of(sample_pairs(paired_runs(Emulator(Cache.default()), subjects, [job], SEEDS)), [job])
+    runs = paired_runs(Emulator(Cache.default()), subjects, [job], SEEDS)[job.name]
+    before, after = ([run.sample().measurements for run in side] for side in runs)
+    return {test: ([m[test] for m in before], [m[test] for m in after]) for test in job.measurement_names}
 
 
 def gains(output: Path, method: str) -> None:

@@ -11,6 +11,7 @@ from klab.workload import Job
 from kpgo.lto import with_lto
 from kpgo.methods import METHODS
 from kpgo.training import train
+from kpgo.trials import Trial
 
 DISCRIMINATORS = "-mllvm -enable-fs-discriminator=true -mllvm -improved-fs-discriminator=true"
 
@@ -19,7 +20,7 @@ def build_peer(kbuild: Kbuild, config: Path, jobs: Sequence[Job]) -> Kernel:
     """Its profile is exact, and covers all that is measured: the load generator too."""
     assert kbuild.llvm
     emulator = replace(Emulator(kbuild.cache), detail_with_load_generator=True)
-    profile, _ = train(METHODS["autofdo"], kbuild, config, [(job, 1) for job in jobs], emulator)
+    profile, _ = train(METHODS["autofdo"], kbuild, config, [Trial(job, emulator) for job in jobs])
 
     def store(folder: Path) -> None:
         (folder / "peer.afdo").write_bytes(profile.samples)

@@ -3,7 +3,6 @@
 Exits with 1 unless ours saves twice the peer's kernel instructions on each workload that was trained.
 """
 
-import re
 import sys
 from collections.abc import Sequence
 from dataclasses import replace
@@ -13,7 +12,6 @@ from typing import Any
 import click
 from peer import build_peer
 
-from klab import process
 from klab.cache import Cache
 from klab.compare import Comparison, compare
 from klab.config import read_config
@@ -25,6 +23,7 @@ from klab.measure import paired_runs
 from klab.metrics import CYCLES, INSTRUCTIONS, METRIC_TITLES
 from klab.source import DISTRIBUTION_SOURCE, open_source
 from klab.subject import Subject
+from klab.symbols import function_bytes
 from klab.tools import Llvm
 from klab.workload import Job, load_job
 from kpgo.methods import METHODS
@@ -32,14 +31,10 @@ from kpgo.options import DEFAULT_METHOD
 from kpgo.pipeline import optimize
 from kpgo.relink import Tracing
 from kpgo.training import train
+from kpgo.trials import Trial
 
 REFERENCE = Path(__file__).with_name("reference.config")
 METRICS = (INSTRUCTIONS, CYCLES, "taken_branches", "icache_misses")
-
-
-def function_bytes(kernel: Kernel) -> int:
-    listing = process.output_of(["nm", "--print-size", kernel.vmlinux])
-    return sum(int(size, 16) for size in re.findall(r"^\w+ (\w+) [tT] (?!__pfx_)", listing, re.MULTILINE))
 
 
 def build_all(fragment: Path, jobs: Sequence[Job], quick: bool, with_peer: bool) -> dict[str, Kernel]:
@@ -47,9 +42,9 @@ def build_all(fragment: Path, jobs: Sequence[Job], quick: bool, with_peer: bool)
     kbuild, emulator = Kbuild(open_source(DISTRIBUTION_SOURCE, cache), Llvm.find(), cache), Emulator(cache)
     needed = [symbol for job in jobs for symbol in job.options]
     config = configure(kbuild, read_config(fragment), "tinyconfig", also_needed=needed).path
-    weighted = [(job, 1 / len(jobs)) for job in jobs]
-    profile, _ = train(METHODS[DEFAULT_METHOD], kbuild, config, weighted, emulator)
-    ours = optimize(kbuild, config, profile, Tracing(emulator, [] if quick else weighted, "--quick"))
+    trials = [Trial(job, emulator, 1 / len(jobs)) for job in jobs]
+    profile, _ = train(METHODS[DEFAULT_METHOD], kbuild, config, trials)
+    ours = optimize(kbuild, config, profile, Tracing([] if quick else trials, "--quick"))
     peer = {"peer": build_peer(kbuild, config, jobs)} if with_peer else {}
     return {"plain": ours.baseline, **peer, "ours": ours.optimized}
 

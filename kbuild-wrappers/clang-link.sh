@@ -1,38 +1,31 @@
 # kpgo-ld's part for --method clang: the links that generate the code under LTO.
 
-# A layout names blocks by number, and the numbers hold only for the same code.
+set -- "$@" $(cat "$wrappers/clang.options")
+[ ! -f "$KPGO_PROFILE.options" ] || set -- "$@" $(cat "$KPGO_PROFILE.options")
+# Where the baseline has no LTO, only hot calls are worth the size that inlining across files adds.
+[ "$KPGO_LTO" != trained ] || set -- "$@" $(cat "$wrappers/clang-link.options")
+
+# A layout names blocks by number, and the numbers hold only for the same code. Names, keys, paths and
+# the tools beside the compiler do not change it.
 fingerprint() {
 	{
-		echo "$KERNELVERSION $KCFLAGS $KPGO_LTO"
-		cat "$KPGO_PROFILE" "$wrappers/clang.options" "$wrappers/clang-link.options" .config
+		echo "$KERNELVERSION $KPGO_LTO" $(printf '%s\n' $KCFLAGS | grep -v -e -prefix-map=)
+		cat "$KPGO_PROFILE" "$wrappers/clang.options" "$wrappers/clang-link.options"
+		grep -E '^CONFIG_(CC_VERSION_TEXT|[A-Za-z0-9_]+=[^"])' .config | grep -vE '^CONFIG_(MODULE_SIG_ALL|RUSTC?_|BINDGEN_|PAHOLE_)'
 		$AR t vmlinux.a | sed 's/$/.functions/' | xargs grep -hos '^Funcname=.*Hash=[0-9]*' || :
 	} | sha256sum
 }
 
-set -- "$@" $(cat "$wrappers/clang.options")
-# Where the baseline has no LTO, only hot calls are worth the size that inlining across files adds.
-[ "$KPGO_LTO" != trained ] || set -- "$@" $(cat "$wrappers/clang-link.options")
-# Kbuild lets ThinLTO inline only tiny functions across files; the multiplier lifts that for hot calls.
-set -- "$@" -mllvm -import-hot-multiplier=200
-
-if [ "$output" = vmlinux.o ]; then
-	rm -f .kpgo-order
-	if [ "$KPGO_MAP_BLOCKS" ]; then
-		"$linker" "$@" -mllvm -split-machine-functions --lto-basic-block-address-map
-		$READELF --bb-addr-map --elf-output-style=JSON vmlinux.o >.kpgo-blocks
-		fingerprint >.kpgo-fingerprint
-		$OBJCOPY --remove-section=.llvm_bb_addr_map vmlinux.o
-		exec "$wrappers/kpgo-fix-object" vmlinux.o
-	elif [ -z "$KPGO_LAYOUT" ]; then
-		:
-	elif [ "$(fingerprint)" = "$(cat "$KPGO_LAYOUT/fingerprint")" ]; then
-		"$linker" "$@" --lto-basic-block-sections="$KPGO_LAYOUT/clusters"
-		cp "$KPGO_LAYOUT/order" .kpgo-order
-		exec "$wrappers/kpgo-fix-object" vmlinux.o
-	else
-		echo "kpgo: the layout is dropped, because it was made for another source, config or compiler." \
-			"The profile still applies; 'kpgo build --profile' makes a new layout." >&2
+# ThinLTO is left out, because Kbuild caches its code from one link to the next.
+if [ "$output" = vmlinux.o ] && grep -qx CONFIG_LTO_CLANG_FULL=y .config; then
+	fingerprint >.kpgo-fingerprint
+	if [ "$KPGO_LAYOUT" ] && cmp -s .kpgo-fingerprint "$KPGO_LAYOUT/fingerprint"; then
+		generate_code "$@" --lto-basic-block-sections="$KPGO_LAYOUT/clusters"
+		exec cp "$KPGO_LAYOUT/order" .kpgo-order
 	fi
+	[ -z "$KPGO_LAYOUT" ] || echo "kpgo: the layout is dropped, because it was made for another source, config or" \
+		"compiler. The profile still applies; 'kpgo build --profile' makes a new layout." >&2
+	generate_code "$@" -mllvm -split-machine-functions --lto-basic-block-address-map
+	$READELF --bb-addr-map --elf-output-style=JSON vmlinux.o >.kpgo-blocks
+	exec $OBJCOPY --remove-section=.llvm_bb_addr_map vmlinux.o
 fi
-"$linker" "$@" -mllvm -split-machine-functions
-exec "$wrappers/kpgo-fix-object" "$output"

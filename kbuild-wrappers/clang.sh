@@ -1,19 +1,32 @@
 # kpgo-cc's part for --method clang.
+
+# With the baseline's very arguments, so that ccache can give back the baseline's object.
+compile_without_lto() {
+	for argument; do
+		shift
+		case $argument in -flto* | -fno-lto | -fsplit-lto-unit | -fvisibility=hidden) ;; *) set -- "$@" "$argument" ;; esac
+	done
+	$compiler "$@"
+}
+
+limits=
 if [ "$KPGO_PROFILE" ]; then
 	# A file that training never reached is compiled as in the baseline.
 	unit=${source#"$srctree"/}
 	if [ -f "$KPGO_PROFILE.files" ] && ! grep -qxF -e "$unit" "$KPGO_PROFILE.files"; then
+		[ ! -e "$output.functions" ] || rm "$output.functions"
 		[ "$KPGO_LTO" = trained ] || exec $compiler "$@"
-		$compiler "$@" -fno-lto
+		compile_without_lto "$@"
 		# lld puts what LTO generates after all other objects. The kernel takes the first entry of these
 		# tables that fits, so they keep their order only if all of their files go through LTO.
 		grep -qaE '\.apicdrivers|\.init\.setup|\.pci_fixup|lsm_info\.init|(earlycon|_of|_probe)_table' "$output" || exit 0
 		exec $compiler "$@" -w
 	fi
+	[ ! -f "$KPGO_PROFILE.options" ] || read -r limits <"$KPGO_PROFILE.options"
 	# The profile names a static function after its file, from the top of the tree.
 	tree_depth=$(printf %s "${source%"$unit"}" | tr -cd / | wc -c)
 	set -- -fprofile-use="$KPGO_PROFILE" -mllvm -static-func-strip-dirname-prefix="$tree_depth" \
-		-ffunction-sections -fsplit-machine-functions $(cat "$wrappers/clang.options") \
+		-ffunction-sections -fsplit-machine-functions $(cat "$wrappers/clang.options") $limits \
 		"$@" -mllvm -no-pgo-warn-mismatch -Wno-error=frame-larger-than
 else
 	# ccache would refuse -fprofile-update=atomic.

@@ -35,7 +35,12 @@ _rule_files = click.option(
 )
 # These are Advisor's arguments.
 _evidence_options = lab.group(
-    click.option("--workload", metavar="NAME", help="A named workload, such as redis."),
+    click.option(
+        "--workload",
+        metavar="NAME",
+        shell_complete=lab.complete_workload,
+        help="A named workload, such as redis.",
+    ),
     click.option(
         "--profile",
         "profiles",
@@ -54,6 +59,10 @@ _evidence_options = lab.group(
     _rule_files,
     click.option("--waivers", type=_FILE, help="Accepted findings, with reasons."),
 )
+
+
+def _complete_rule(context: click.Context, parameter: click.Parameter, typed: str) -> list[str]:
+    return [rule for rule in load_rules([]).rules if rule.startswith(typed)]
 
 
 @click.group(cls=CommandGroup)
@@ -140,7 +149,12 @@ def fix(
 @main.command()
 @click.argument("config", type=lab.PATH)
 @click.option(
-    "--rule", "only", multiple=True, metavar="RULE", help="Try only these.  [default: all that cost]"
+    "--rule",
+    "only",
+    multiple=True,
+    metavar="RULE",
+    shell_complete=_complete_rule,
+    help="Try only these.  [default: all that cost]",
 )
 @click.option("--no-rebuild", is_flag=True, help="Try only what a boot argument or a setting can change.")
 @click.option(
@@ -179,7 +193,7 @@ def verify(config: Path, only: tuple[str, ...], no_rebuild: bool, output_format:
 
 
 @main.command()
-@click.argument("rule_id", metavar="RULE")
+@click.argument("rule_id", metavar="RULE", shell_complete=_complete_rule)
 @_rule_files
 @lab.format_option()
 def explain(rule_id: str, rule_files: tuple[Path, ...], output_format: str) -> None:

@@ -1,10 +1,12 @@
 """Finished steps, each in a folder named after its recipe."""
 
+import fcntl
+import functools
 import hashlib
 import os
 import shutil
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,6 +15,7 @@ import platformdirs
 from filelock import FileLock, Timeout
 
 from klab import progress
+from klab.errors import InputError
 
 Recipe = Mapping[str, object]
 
@@ -42,6 +45,7 @@ class Cache:
         return Cache(Path(os.environ.get("KLAB_CACHE") or platformdirs.user_cache_path("klab")).resolve())
 
     def folder(self, kind: str, recipe: Recipe) -> Path:
+        _held(self.root)
         return self.root / kind / hashlib.sha256(_described(recipe)).hexdigest()[:16]
 
     @contextmanager
@@ -50,6 +54,7 @@ class Cache:
         folder = self.folder(kind, recipe)
         with _locked(folder.with_suffix(".lock")):
             folder.mkdir(exist_ok=True)
+            _note_use(folder)
             yield folder
 
     def entry(self, kind: str, recipe: Recipe, fill: Callable[[Path], None]) -> Path:
@@ -60,6 +65,7 @@ class Cache:
         """
         finished = self.folder(kind, recipe)
         if finished.is_dir():
+            _note_use(finished)
             return finished
         with _locked(finished.with_suffix(".lock")):
             if not finished.is_dir():
@@ -71,6 +77,32 @@ class Cache:
                 fill(unfinished)
                 unfinished.rename(finished)
         return finished
+
+    @contextmanager
+    def alone(self) -> Iterator[None]:
+        """Any run may need any entry until it ends, so nothing is removed beside one."""
+        try:
+            fcntl.flock(_held(self.root), fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError as error:
+            raise InputError(f"another run is using {self.root}", "try again when it has ended") from error
+        try:
+            yield
+        finally:
+            fcntl.flock(_held(self.root), fcntl.LOCK_SH)
+
+
+@functools.cache
+def _held(root: Path) -> int:
+    """A shared lock, for as long as this process lives."""
+    root.mkdir(parents=True, exist_ok=True)
+    descriptor = os.open(root, os.O_RDONLY)
+    fcntl.flock(descriptor, fcntl.LOCK_SH)
+    return descriptor
+
+
+def _note_use(folder: Path) -> None:
+    with suppress(PermissionError):  # another user made it
+        os.utime(folder)
 
 
 def _described(recipe: Recipe) -> bytes:

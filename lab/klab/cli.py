@@ -10,6 +10,7 @@ import click
 
 from klab import options as shared
 from klab.bench import Request
+from klab.cache_cli import cache
 from klab.command import GIT_SKIP, BisectableCommand, CommandGroup
 from klab.config import read_config
 from klab.configure import SERVER_CONFIG
@@ -64,6 +65,9 @@ def main() -> None:
     """
 
 
+main.add_command(cache)
+
+
 def _requests(paths: Sequence[Path], options: dict[str, Any]) -> list[Request]:
     requests = []
     for side, path in zip("ab", [paths[0], paths[-1]], strict=True):
@@ -89,7 +93,7 @@ def _deliver(page: Iterable[Block], measured: Results, options: dict[str, Any], 
 @main.command()
 @click.argument("config", type=FILE, required=False)
 @click.option("--fragment", type=FILE, help="Changes to the config.")
-@click.option("--workload", "workloads", multiple=True, metavar="NAME", help="Add the options that it needs.")
+@shared.workload_option("--workload", "workloads", help="Add the options that it needs.")
 @shared.device_options
 @shared.build_options
 @click.option(

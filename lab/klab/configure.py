@@ -15,6 +15,7 @@ from klab.config import KernelConfig, format_config, read_config
 from klab.errors import InputError
 from klab.kbuild import Kbuild
 from klab.kconfig_index import KconfigIndex, kconfig_index
+from klab.named_files import without_absent_keys
 from klab.resources import CONFIGS
 
 Options = Mapping[str, str]
@@ -34,6 +35,7 @@ class Cause(StrEnum):
     COMPILER = "changed by the compiler"
     DERIVED = "derived by Kconfig"
     RENAMED = "renamed in this source"
+    ABSENT_KEY = "the key that the config names is not in this source"
     UNKNOWN = "not in this source"
     SELECTED = "turned on by another option"
     LOST = "lost: a dependency is not met"
@@ -127,7 +129,8 @@ def configure(
     foreign = Counter(arch for symbol, arch in index.foreign.items() if config.enabled(symbol))
     require_x86_64(replace(config, arch=config.arch or max(foreign, key=foreign.__getitem__, default=None)))
     renamed = _renamed_mitigations(config, index)
-    asked = {renamed.get(symbol, symbol): value for symbol, value in config.values.items()}
+    keyless = without_absent_keys(config, kbuild.source.tree, may_lose)
+    asked = {renamed.get(symbol, symbol): value for symbol, value in config.values.items()} | keyless
     alone = read_config(resolve(kbuild, asked, base)).values
     guest = read_config(GUEST_CONFIG).values
     needed = {symbol: value for symbol, value in guest.items() if value != "n" or symbol not in alone}
@@ -140,6 +143,11 @@ def configure(
             f"{config.name} rules out options that the guest needs: {', '.join(f'CONFIG_{s}' for s in unmet)}"
         )
     changes = [Change(old, "y", f"CONFIG_{new}", Cause.RENAMED) for old, new in renamed.items()]
+    changes += [
+        Change(symbol, config.values.get(symbol), value, Cause.ABSENT_KEY)
+        for symbol, value in keyless.items()
+        if config.values.get(symbol) != value
+    ]
     for_guest = differences({symbol: alone.get(symbol, "n") for symbol in {**got, **alone}}, got)
     changes += [Change(symbol, asked.get(symbol), value, Cause.GUEST) for symbol, value in for_guest.items()]
     if changed := {

@@ -7,7 +7,7 @@ from pathlib import Path
 from klab import process
 from klab.cache import Cache, file_digest
 from klab.errors import InputError
-from klab.kernel import unpack_module
+from klab.kernel import Kernel, unpack_module
 from klab.scripts import Overlay
 from klab.subject import Subject
 from klab.tools import MODPROBE, require
@@ -46,23 +46,20 @@ def append_archive(overlay: Overlay, initramfs: Path) -> None:
         output.write(Path(scratch, "cpio").read_bytes())
 
 
-def module_overlay(subject: Subject, options: Mapping[str, str], cache: Cache) -> Overlay:
-    """The modules of those options that are not built in, numbered in the order of loading."""
-    kernel = subject.kernel
-    if not kernel or not (config := kernel.known_config()):
-        return Overlay({})
+def needed_modules(kernel: Kernel, options: Mapping[str, str], name: str) -> list[Path]:
+    """Of those options that are not built in, with what they depend on, in the order of loading."""
+    if not (config := kernel.known_config()):
+        return []
     if missing := [symbol for symbol in options if not config.enabled(symbol)]:
         raise InputError(
-            f"{subject.name} lacks what this run needs: {', '.join(f'CONFIG_{s}' for s in missing)}",
+            f"{name} lacks what this run needs: {', '.join(f'CONFIG_{s}' for s in missing)}",
             "give its config in place of the kernel, and klab adds them",
         )
-    modules = [
-        name for s, name in (_GUEST_MODULES | dict(options)).items() if name and config.values.get(s) == "m"
-    ]
+    modules = [m for s, m in (_GUEST_MODULES | dict(options)).items() if m and config.values.get(s) == "m"]
     if not modules:
-        return Overlay({})
+        return []
     if not kernel.modules():
-        raise InputError(f"{subject.name} comes without its modules, and needs {', '.join(modules)}")
+        raise InputError(f"{name} comes without its modules, and needs {', '.join(modules)}")
     modprobe: process.Command = [
         *require([MODPROBE]),
         "--config=/dev/null",
@@ -71,9 +68,13 @@ def module_overlay(subject: Subject, options: Mapping[str, str], cache: Cache) -
         "--all",
     ]
     listing = process.output_of([*modprobe, f"--set-version={kernel.release}", *modules])
-    paths = dict.fromkeys(
-        Path(line[7:].strip()) for line in listing.splitlines() if line.startswith("insmod ")
-    )
+    loaded = (Path(line[7:].strip()) for line in listing.splitlines() if line.startswith("insmod "))
+    return list(dict.fromkeys(loaded))
+
+
+def module_overlay(subject: Subject, options: Mapping[str, str], cache: Cache) -> Overlay:
+    if not (subject.kernel and (paths := needed_modules(subject.kernel, options, subject.name))):
+        return Overlay({})
 
     def unpack(folder: Path) -> None:
         for number, path in enumerate(paths):

@@ -2,8 +2,7 @@
 
 import os
 import re
-import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -18,9 +17,24 @@ _BUILD_VARIABLE = re.compile(
     r"K(A|C|CPP|RUST)FLAGS|KBUILD_\w+|HOST\w*FLAGS|LOCALVERSION|CROSS_COMPILE|LLVM_IAS"
 )
 
+_NOT_OF_THE_BUILD = ("KBUILD_SIGN_PIN", "KBUILD_OUTPUT")  # a secret, and a folder that O= replaces
+
+# Without these, a kernel would tell when, where and by whom it was built.
+STAMPS = {
+    "KBUILD_BUILD_TIMESTAMP": "1970-01-01 00:00:00 UTC",
+    "KBUILD_BUILD_USER": "klab",
+    "KBUILD_BUILD_HOST": "klab",
+    "KBUILD_BUILD_VERSION": "1",
+}
+_RELATIVE_PATHS = "-fdebug-prefix-map=$(srctree)/= -fdebug-prefix-map=$(CURDIR)=."  # make expands these
+
 
 def build_environment() -> dict[str, str]:
-    return {name: value for name, value in os.environ.items() if _BUILD_VARIABLE.fullmatch(name)}
+    return {
+        name: value
+        for name, value in os.environ.items()
+        if _BUILD_VARIABLE.fullmatch(name) and name not in _NOT_OF_THE_BUILD
+    }
 
 
 @dataclass(frozen=True)
@@ -32,7 +46,9 @@ class Variant:
     # Stands for `env` in the recipe: the contents of the files that it names, and not their paths.
     identity: Recipe = field(default_factory=dict)
     # Given the objects and the kernel's folder, before the objects are thrown away.
-    take_notes: Callable[[Path, Path], None] = lambda objects, folder: None
+    take_notes: Sequence[Callable[[Path, Path], None]] = ()
+    only_modules: Sequence[str] | None = None  # as make's targets; None builds all
+    strips_modules: bool = True
 
 
 PLAIN = Variant()
@@ -44,7 +60,8 @@ class Kbuild:
     llvm: Llvm | None  # None builds with GCC
     cache: Cache
     incremental: bool = False  # keeps the objects, so that the next build redoes only what changed
-    objects: Path | None = None  # a folder that the caller keeps for them
+    objects: Callable[[], Path] | None = None  # gives a folder that the caller keeps for them
+    environment: Mapping[str, str] = field(default_factory=build_environment)
 
     def __post_init__(self) -> None:
         if not is_safe_in_makefile(self.cache.root):
@@ -61,33 +78,30 @@ class Kbuild:
         return {
             "source": self.source.identity,
             "compiler": self.compiler,
-            "environment": build_environment(),
+            "environment": self.environment,
         }
 
     def variables(self, variant: Variant) -> dict[str, str]:
         return {"ARCH": "x86_64", "LLVM": (self.llvm.suffix or "1") if self.llvm else "", **variant.variables}
 
+    def exported(self) -> dict[str, str]:
+        """The user's variables, over those that make a build the same in any folder and at any time."""
+        flags = f"{_RELATIVE_PATHS} {self.environment.get('KCPPFLAGS', '')}".strip()
+        return {**STAMPS, **self.environment, "KCPPFLAGS": flags}
+
     def make(
         self,
         objects: Path,
-        arguments: list[str],
+        arguments: Sequence[str],
         log: Path,
         variant: Variant = PLAIN,
         each_second: Callable[[], None] = lambda: None,
     ) -> None:
         variables = {"O": objects, **self.variables(variant)}
-        source_date = time.gmtime((self.source.tree / "Makefile").stat().st_mtime)
-        stamps = {
-            "KBUILD_BUILD_TIMESTAMP": time.strftime("%Y-%m-%d %H:%M:%S UTC", source_date),
-            "KBUILD_BUILD_USER": "klab",
-            "KBUILD_BUILD_HOST": "klab",
-            "KBUILD_BUILD_VERSION": "1",
-        }
-        env = {name: os.environ.get(name, value) for name, value in stamps.items()}
         assignments = [f"{name}={value}" for name, value in variables.items()]
         process.run(
             ["make", "-C", self.source.tree, f"-j{process.cpu_count()}", *assignments, *arguments],
             log,
-            env={**env, **variant.env},
+            env={**dict.fromkeys(build_environment()), **self.exported(), **variant.env},
             each_second=each_second,
         )

@@ -2,9 +2,9 @@
 
 import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from xopen import xopen
@@ -80,15 +80,26 @@ def image_release(image: Path) -> str | None:
 def build_kernel(kbuild: Kbuild, config: Path, title: str, variant: Variant = PLAIN) -> Kernel:
     def build(folder: Path) -> None:
         kernel = Kernel(folder)
-        modular = read_config(config).enabled("MODULES")
         with _objects(kbuild, folder) as objects, progress.step(f"Building {title}") as show:
+
+            def make(*arguments: str) -> None:
+                kbuild.make(objects, arguments, kernel.log, variant, lambda: show(build_progress(kernel.log)))
+
             shutil.copyfile(config, objects / ".config")
-            targets = ["bzImage", "modules"] if modular else ["bzImage"]
-            kbuild.make(objects, targets, kernel.log, variant, lambda: show(_build_progress(kernel.log)))
-            if modular:
-                kbuild.make(objects, [f"INSTALL_MOD_PATH={folder}", "modules_install"], kernel.log, variant)
+            modular = read_config(config).enabled("MODULES")
+            make("bzImage", *["modules"] * (modular and variant.only_modules is None))
+            if variant.only_modules:
+                make(*variant.only_modules)
+                _list_modules(variant.only_modules, objects, kbuild.source.version)
+            if modular and variant.only_modules != []:
+                make(
+                    f"INSTALL_MOD_PATH={folder}",
+                    *["INSTALL_MOD_STRIP=1"] * variant.strips_modules,
+                    "modules_install",
+                )
             _keep_products(objects, folder)
-            variant.take_notes(objects, folder)
+            for take_notes in variant.take_notes:
+                take_notes(objects, folder)
         if drifted := differences(read_config(config).values, kernel.config().values):
             raise StepError(f"the build changed its own config: {', '.join(drifted)}")
 
@@ -98,26 +109,22 @@ def build_kernel(kbuild: Kbuild, config: Path, title: str, variant: Variant = PL
         "named files": named_file_digests(read_config(config), kbuild.source.tree),
         "variables": variant.variables,
         "variant": variant.identity,
+        "exported": kbuild.exported(),
+        "modules": variant.only_modules,
     }
     return Kernel(kbuild.cache.entry("kernels", recipe, build))
 
 
-@contextmanager
-def sharing_objects(kbuild: Kbuild, config: Path) -> Iterator[Kbuild]:
-    """For builds of one config that differ only in their link."""
-    with kbuild.cache.workspace("objects", {**kbuild.recipe(), "config": file_digest(config)}) as objects:
-        shutil.rmtree(objects)  # of an interrupted run
-        objects.mkdir()
-        try:
-            yield replace(kbuild, objects=objects)
-        finally:
-            shutil.rmtree(objects)
+def _list_modules(modules: Sequence[str], objects: Path, version: str) -> None:
+    """modules_install needs the list that a build of single modules removes. Linux 6.2 changed its form."""
+    suffix = ".o" if tuple(map(int, version.split("."))) >= (6, 2) else ".ko"
+    (objects / "modules.order").write_text("".join(f"{Path(m).with_suffix(suffix)}\n" for m in modules))
 
 
 @contextmanager
 def _objects(kbuild: Kbuild, folder: Path) -> Iterator[Path]:
     if kbuild.objects:
-        yield kbuild.objects
+        yield kbuild.objects()
     elif kbuild.incremental:
         series = {**kbuild.recipe(), "source": str(kbuild.source.tree)}
         with kbuild.cache.workspace("objects", series) as objects:
@@ -151,7 +158,7 @@ def _drop_if_stale(objects: Path, tree: Path) -> None:
     stamp.touch()
 
 
-def _build_progress(log: Path) -> str:
+def build_progress(log: Path) -> str:
     steps = [line for line in process.log_text(log).splitlines() if line.startswith("  ")]
     return f"{len(steps)} steps, now {' '.join(steps[-1].split())}" if steps else "starting"
 

@@ -34,9 +34,9 @@ def open_kernel(path: Path, cache: Cache) -> Kernel | None:
             if image.is_file() and not (path / "Kconfig").exists():
                 return _from_image(image, path, cache)
         packages = sorted(package for pattern in _PACKAGES for package in path.glob(pattern))
-        return _from_packages(packages, cache) if packages else None
+        return open_packages(packages, cache) if packages else None
     if is_package(path):
-        return _from_packages([path], cache)
+        return open_packages([path], cache)
     if not image_release(path):
         return None
     return _from_image(path, path.parents[3] if path.match("arch/x86/boot/bzImage") else path.parent, cache)
@@ -49,6 +49,9 @@ def _parts(image: Path, beside: Path, root: Path) -> dict[str, Path]:
     for name, plain in ("config", ["config", ".config"]), ("System.map", ["System.map"]):
         candidates = [beside / f"{name}-{release}", root / f"boot/{name}-{release}"]
         candidates += [beside / other for other in plain if image.name in ("bzImage", "vmlinuz")]
+        candidates += [
+            beside / "build" / other for other in plain if image.name == "vmlinuz"
+        ]  # Arch's headers
         if found := next(filter(Path.is_file, candidates), None):
             parts[name] = found
     if "System.map" in parts and parts["System.map"].stat().st_size < _SMALLEST_SYSTEM_MAP:
@@ -76,7 +79,7 @@ def _from_image(image: Path, beside: Path, cache: Cache) -> Kernel:
     return Kernel(cache.entry("kernels", recipe, lambda folder: _gather(parts, folder)))
 
 
-def _from_packages(packages: Sequence[Path], cache: Cache) -> Kernel:
+def open_packages(packages: Sequence[Path], cache: Cache) -> Kernel:
     def unpack(folder: Path) -> None:
         root = folder / "root"
         root.mkdir()

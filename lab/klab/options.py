@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
+from click.shell_completion import CompletionItem
 
 from klab.errors import InputError
 from klab.machines.hardware import DEFAULT_TIMEOUT_SECONDS, MOST_VCPUS, Hardware
@@ -36,15 +37,24 @@ def group(*options: Decorator) -> Decorator:
     return decorate
 
 
+def complete_workload(context: click.Context, parameter: click.Parameter, typed: str) -> list[CompletionItem]:
+    from klab.workload import workload_names
+
+    names = [CompletionItem(name) for name in workload_names() if name.startswith(typed)]
+    return names or [CompletionItem(typed, type="file")]
+
+
+def workload_option(*names: str, metavar: str = "NAME", **settings: Any) -> Decorator:
+    return click.option(*names, multiple=True, metavar=metavar, shell_complete=complete_workload, **settings)
+
+
 def format_option(*extra: str) -> Decorator:
     choices = click.Choice(["text", "json", "markdown", "html", *extra], case_sensitive=False)
     return click.option("--format", "output_format", type=choices, default="text", show_default=True)
 
 
 workload_options = group(
-    click.option(
-        "--workload", "workloads", multiple=True, metavar="NAME", help="A built-in workload, or a TOML file."
-    ),
+    workload_option("--workload", "workloads", help="A built-in workload, or a TOML file."),
     click.option(
         "--test", "tests", multiple=True, metavar="NAME", help="Only these tests of lebench; * is allowed."
     ),

@@ -23,7 +23,8 @@ def _tied_to_us(command: Command) -> list[str]:
     return ["setpriv", "--pdeathsig", "TERM", "--", *map(str, command)]
 
 
-def _environment(extra: Mapping[str, str] | None) -> dict[str, str]:
+def _environment(extra: Mapping[str, str | None] | None) -> dict[str, str]:
+    """None unsets a variable."""
     # A make that calls us must not pass its own variables into the kernel's.
     inherited = {
         name: value
@@ -31,7 +32,8 @@ def _environment(extra: Mapping[str, str] | None) -> dict[str, str]:
         if not name.startswith(("MAKE", "MFLAGS", "KCONFIG_"))
     }
     # Kbuild drops LC_ALL, and the checks read its compiler's messages.
-    return {**inherited, "LC_ALL": "C", "LC_MESSAGES": "C", **(extra or {})}
+    wanted = {**inherited, "LC_ALL": "C", "LC_MESSAGES": "C", **(extra or {})}
+    return {name: value for name, value in wanted.items() if value is not None}
 
 
 def log_text(log: Path) -> str:
@@ -65,7 +67,7 @@ def run(
     log: Path,
     *,
     cwd: Path | None = None,
-    env: Mapping[str, str] | None = None,
+    env: Mapping[str, str | None] | None = None,
     each_second: Callable[[], None] = lambda: None,
     stdin: Path = Path(os.devnull),
     stdout: Path | None = None,

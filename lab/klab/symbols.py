@@ -1,8 +1,10 @@
 """The code symbols of a kernel."""
 
 import re
+from collections import Counter
 from dataclasses import dataclass
 
+from klab import process
 from klab.kernel import Kernel
 
 # What LTO, cloning and function splitting add to a function's name.
@@ -22,6 +24,17 @@ class Symbol:
 
 def code_symbols(kernel: Kernel) -> list[Symbol]:
     return parse_symbols(kernel.system_map.read_text())
+
+
+def function_sizes(kernel: Kernel) -> Counter[tuple[str, int]]:
+    """Of vmlinux: how many functions have each name and size."""
+    listing = process.output_of(["nm", "--print-size", "--no-sort", kernel.vmlinux])
+    rows = re.findall(r"^\w+ (\w+) [tT] (?!__pfx_)(\S+)", listing, re.MULTILINE)
+    return Counter((source_name(name), int(size, 16)) for size, name in rows)
+
+
+def function_bytes(kernel: Kernel) -> int:
+    return sum(size for _, size in function_sizes(kernel).elements())
 
 
 def parse_symbols(listing: str) -> list[Symbol]:

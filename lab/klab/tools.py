@@ -117,6 +117,7 @@ PERF = Need("perf", "linux-perf")
 PERF_ENVIRONMENT = {"LC_ALL": "C", "DEBUGINFOD_URLS": "", "PERF_CONFIG": os.devnull}
 
 MODPROBE = Need("modprobe", "kmod")
+MKE2FS = Need("mke2fs", "e2fsprogs")
 BUSYBOX = Need("busybox", "busybox-static")
 BOOT_NEEDS = [Need(QEMU, "qemu-system-x86"), BUSYBOX, Need("cpio", "cpio"), Need("gcc", "gcc")]
 

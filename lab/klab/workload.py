@@ -83,6 +83,10 @@ class Job:
         return self.workload.name
 
     @property
+    def built_in(self) -> bool:
+        return self.folder.parent == PROFILES.resolve()
+
+    @property
     def measurement_names(self) -> list[str]:
         return self.workload.tests or [self.name]
 

@@ -11,14 +11,14 @@ from klab import progress
 from klab.config import read_config
 from klab.configure import GUEST_CONFIG, differences, with_changes
 from klab.kbuild import Kbuild
-from klab.kernel import Kernel, build_kernel
-from klab.machines.emulator import Emulator
+from klab.kernel import Kernel
 from klab.resources import PROFILES
 from klab.tools import option_needs, require
-from klab.workload import Job, workload_names
+from klab.workload import workload_names
 from kpgo.pipeline import Build
 from kpgo.report import Advice, AdviceGain, AppliedFix
-from kpgo.validate import gains
+from kpgo.trials import Trial
+from kpgo.validate import Validation
 
 
 @dataclass(frozen=True)
@@ -33,12 +33,13 @@ def require_allowable(allow: Sequence[str]) -> None:
     allowed_by(allow, load_rules([]))
 
 
-def advise(kbuild: Kbuild, original: Path, jobs: Sequence[Job], allow: Sequence[str]) -> Advised:
-    """Keeps what any of the jobs needs: by its recorded mix, and by the options that it names."""
-    mixes = [PROFILES / job.name / "mix.json" for job in jobs if job.name in workload_names()]
+def advise(kbuild: Kbuild, original: Path, trials: Sequence[Trial], allow: Sequence[str]) -> Advised:
+    """Keeps what any of the trials needs: by its recorded mix, and by the options that it names."""
+    names = dict.fromkeys(trial.job.name for trial in trials)
+    mixes = [PROFILES / name / "mix.json" for name in names if name in workload_names()]
     given = read_config(original)
     fix = Advisor(profiles=mixes).fix(given, allow, kbuild.source.tree)
-    symbols = [*read_config(GUEST_CONFIG).values, *(symbol for job in jobs for symbol in job.options)]
+    symbols = [*read_config(GUEST_CONFIG).values, *(symbol for trial in trials for symbol in trial.options)]
     needed = {symbol: given.values[symbol] for symbol in symbols if given.enabled(symbol)}
     config = original
     for step in fix.steps_of("config"):
@@ -55,18 +56,16 @@ def advise(kbuild: Kbuild, original: Path, jobs: Sequence[Job], allow: Sequence[
     return Advised(fix, list(allow), original, config)
 
 
-def measure_advice(
-    advised: Advised, build: Build, emulator: Emulator, jobs: list[Job], seeds: int
-) -> tuple[Advice, Kernel | None]:
-    """With the plain kernel of the config as given, where a fix changed that config."""
-    if advised.config == advised.original:
-        return Advice(advised.allowed, [], [], []), None
+def gains_of_advice(advised: Advised, original: Kernel | None, build: Build, measured: Validation) -> Advice:
+    """`original` is the plain kernel of the config as given, where a fix changed that config."""
+    if not original:
+        return Advice(advised.allowed, [], [], [])
     applied = [
         AppliedFix(finding.rule.id, offer.change, offer.tradeoff, offer.gives_up or "")
         for finding, offer, _ in advised.fix.steps_of("config")
     ]
     along = [f"{rule.id} ({rule.tradeoff}): {rule.gives_up}" for rule in advised.fix.also_removed]
-    original = build_kernel(build.kbuild, advised.original, "the kernel without the fixes")
-    fixes, total = (gains(original, k, emulator, jobs, seeds) for k in (build.baseline, build.optimized))
-    measured = [AdviceGain(name, fixes[name], total[name]) for name in fixes]
-    return Advice(advised.allowed, applied, along, measured), original
+    fixes, total = (measured.gain(original, kernel) for kernel in (build.baseline, build.optimized))
+    return Advice(
+        advised.allowed, applied, along, [AdviceGain(name, fixes[name], total[name]) for name in fixes]
+    )

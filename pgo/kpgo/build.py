@@ -1,74 +1,75 @@
 """`kpgo build`, from the user's options to the output folder."""
 
-import os
 from pathlib import Path
 from typing import Any
 
 from kadvise.output.fix_files import fix_files
-from klab.cache import content_digest
+from klab import progress
+from klab.cache import content_digest, file_digest
 from klab.compare import CONFIDENCE
-from klab.errors import InputError, VerdictError
-from klab.machines.emulator import Emulator
-from klab.tools import compiler_line
-from klab.workload import Job, workload_names
-from kpgo import output
-from kpgo.advice import advise, measure_advice, require_allowable
-from kpgo.compilers import llvm_release, require_same_compiler
+from klab.config import read_config
+from klab.errors import VerdictError
+from klab.kernel import build_kernel
+from kpgo import output, reference, shipping
+from kpgo.advice import advise, gains_of_advice
+from kpgo.estimate import Work, describe_cost
+from kpgo.limits import Limits
 from kpgo.methods import METHODS
-from kpgo.options import Target, split_weight, training_jobs, validation_jobs
-from kpgo.pipeline import optimize
+from kpgo.pipeline import baseline_kernel, optimize
 from kpgo.profile import Profile, ProfileRecord
 from kpgo.relink import Tracing
 from kpgo.report import Report
-from kpgo.stored import read_profile
+from kpgo.request import Request
 from kpgo.summary import print_summary
 from kpgo.training import train
-from kpgo.validate import validate
+from kpgo.validate import seeds_of, validate
 
 
-def build_and_validate(options: dict[str, Any]) -> None:
-    destination: Path = options["output"]
-    profile = read_profile(options["profile"]) if options["profile"] else None
-    weighted = training_jobs(options)
-    names = [split_weight(text)[0] for text in options["workloads"]]
-    trained = {name for job, _ in weighted for name in job.measurement_names}
-    if profile:
-        options = _for_profile(options, profile)
-        built_in = [training for training in profile.trainings if training.workload in workload_names()]
-        if not names:
-            names = [training.workload for training in built_in]
-            trained = {name for training in built_in for name in training.tests or [training.workload]}
-    else:
-        _require_validation_loads([job for job, _ in weighted])
-    target, jobs = Target.of(options), validation_jobs([*names, *options["untrained"]])
-    if target.method == "gcc" and options["lto"] not in (None, "none"):
-        raise InputError("Linux has no LTO for GCC", "leave --lto out")
-    target.require_tools(jobs)
-    if options["advise"]:
-        require_allowable(options["allow"])
-    if profile:
-        require_same_compiler(str(options["profile"]), profile.origin.compiler, compiler_line(target.llvm))
-    output.claim(destination, options["advise"])
-    kbuild, configured = target.configure([symbol for job in jobs for symbol in job.options])
-    emulator, consoles = Emulator(kbuild.cache, timeout_seconds=options["timeout"]), dict[str, Path]()
-    advised = advise(kbuild, configured.path, jobs, options["allow"]) if options["advise"] else None
+def build_and_validate(
+    request: Request, options: dict[str, Any], profile: Profile | None, limits: Limits | None = None
+) -> None:
+    """Writes the results where the options name an output."""
+    destination: Path | None = options["output"]
+    target, trials, method = request.target, request.validation, METHODS[request.target.method]
+    if destination and not options["dry_run"]:
+        output.claim(destination, options["advise"])
+    needed = [symbol for trial in trials for symbol in trial.options]
+    kbuild, configured = target.configure(needed)
+    stock = reference.open_stock(options["stock"], kbuild.cache, trials) if options["stock"] else None
+    with_gcc = target.configure_for_gcc(kbuild, needed) if options["compiler_gain"] and not stock else None
+    advised = advise(kbuild, configured.path, trials, options["allow"]) if options["advise"] else None
     config = advised.config if advised else configured.path
+    kernels = 2 + (config != configured.path)
+    runs = sum(len(seeds_of(trial, options["seeds"])) for trial in trials) * (
+        kernels + bool(stock or with_gcc)
+    )
+    work = Work(kernels, (method.instrumented and not profile) + bool(with_gcc), runs)
+    progress.note(describe_cost(read_config(config), work, kbuild.cache.root))
+    if options["dry_run"]:
+        return
+
+    baseline, consoles = baseline_kernel(method, kbuild, config), dict[str, Path]()
     if not profile:
-        profile, consoles = train(METHODS[target.method], kbuild, config, weighted, emulator)
+        profile, consoles = train(method, kbuild, config, request.training, baseline)
     tracing = (
-        Tracing(emulator, skipped="--quick")
+        Tracing(skipped="--quick")
         if options["quick"]
-        else Tracing.like_training(profile, weighted, emulator)
+        else Tracing.like_training(
+            profile, [t.job for t in request.training], request.emulator, baseline.config()
+        )
     )
     build = optimize(kbuild, config, profile, tracing, options["lto"])
-    validation = validate(build, emulator, jobs, trained, options["seeds"])
-    advice, original = (
-        measure_advice(advised, build, emulator, jobs, options["seeds"]) if advised else (None, None)
-    )
-    failed = [check for check in validation.checks if check.outcome == "failed"]
+    original = None
+    if config != configured.path:
+        original = build_kernel(kbuild, configured.path, "the kernel without the fixes")
+    today = stock or (reference.build_with_gcc(*with_gcc, baseline, trials) if with_gcc else None)
+    others = [kernel for kernel in (original, today) if kernel]
+    validation = validate(build, trials, request.must_gain, options["seeds"], others)
+    built, plain = build.optimized.config(), original or build.baseline
+    checks = validation.checks + (limits.checks(build.match, validation.workloads) if limits else [])
     report = Report(
-        passed=not failed,
-        machine=emulator.describe(),
+        passed=not any(check.outcome == "failed" for check in checks),
+        machine=request.emulator.describe(),
         confidence=CONFIDENCE,
         kernel_version=kbuild.source.version,
         compiler=kbuild.compiler,
@@ -76,37 +77,27 @@ def build_and_validate(options: dict[str, Any]) -> None:
         config_changes=configured.changes,
         lto=build.lto,
         layout=build.layout_outcome,
-        kcflags=os.environ.get("KCFLAGS", ""),
+        kcflags=kbuild.environment.get("KCFLAGS", ""),
         profile=ProfileRecord.of(profile, content_digest(build.compiler_input)),
         profile_match=build.match,
         workloads=validation.workloads,
-        checks=validation.checks,
-        advice=advice,
+        checks=checks,
+        source=str(target.source_path.resolve()),
+        inputs_sha256=shipping.inputs_digest(kbuild, built),
+        environment=dict(kbuild.environment),
+        release=build.optimized.release,
+        vmlinux_sha256=file_digest(build.optimized.vmlinux),
+        secure_boot=shipping.secure_boot(built),
+        obstacles_to_reproducing=shipping.obstacles_to_reproducing(built),
+        advice=gains_of_advice(advised, original, build, validation) if advised else None,
+        reference=reference.gains_over(today, bool(stock), plain, build.optimized, validation)
+        if today
+        else None,
     )
-    output.write(
-        destination, build, consoles, validation, report, original, fix_files(advised.fix) if advised else {}
-    )
+    if destination:
+        fixes = fix_files(advised.fix) if advised else {}
+        output.write(destination, build, consoles, validation, report, original, fixes)
     print_summary(report)
-    if failed:
-        raise VerdictError(
-            "; ".join(check.summary for check in failed),
-            f"see {destination / 'report.html'}; the kernel is in {destination / 'rejected'}",
-        )
-    print(f"\nKernel: {destination / 'optimized/bzImage'}\nReport: {destination / 'report.html'}")
-
-
-def _require_validation_loads(jobs: list[Job]) -> None:
-    """A microbenchmark has no other load, and is validated by the tests that were not trained."""
-    for job in jobs:
-        if len(job.workload.loads) < 2 and not job.workload.tests:
-            raise InputError(f"{job.name} needs a training load and another for validation")
-
-
-def _for_profile(options: dict[str, Any], profile: Profile) -> dict[str, Any]:
-    """The profile decides the method, and the release of LLVM unless one was asked for."""
-    if options["method"] not in (None, profile.method):
-        made_by = f", from {profile.origin.compiler}" if profile.origin.compiler else ""
-        raise InputError(
-            f"{options['profile']} is for --method {profile.method}{made_by}", "leave --method out"
-        )
-    return options | {"method": profile.method, "llvm": options["llvm"] or llvm_release(profile.origin)}
+    if failed := [check.summary for check in report.checks if check.outcome == "failed"]:
+        hint = f"see report.html in {destination}; the kernel is in rejected/ there" if destination else None
+        raise VerdictError("; ".join(failed), hint)

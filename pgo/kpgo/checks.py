@@ -29,6 +29,7 @@ _OFFSET = re.compile(r"\+0x[0-9a-f]+| \(section: [^)]*\)")
 _GOOD_MATCH = 0.9  # GCC counts 3% in noinstr code, which it builds without a profile
 _LISTED_FUNCTIONS = 10
 _FEWEST_ENTRIES = 100
+_MOST_GROWTH = 0.1
 
 Pair = tuple[Sample, Sample]
 
@@ -145,6 +146,12 @@ def large_frames(log_before: str, *logs_after: str) -> Check:
     if grown:
         return Check("stack frames", "noted", "frames grew past CONFIG_FRAME_WARN", grown)
     return Check("stack frames", "passed", "no frame grew past CONFIG_FRAME_WARN")
+
+
+def code_size(bytes_before: int, bytes_after: int) -> Check:
+    growth = bytes_after / bytes_before - 1
+    summary = f"the functions of vmlinux grow by {growth:.1%}, to {bytes_after / 2**20:.1f} MiB"
+    return Check("code size", "noted" if growth > _MOST_GROWTH else "passed", summary)
 
 
 def _silenced(before: Counter[str], after: Counter[str]) -> dict[str, str]:

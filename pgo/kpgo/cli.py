@@ -7,10 +7,12 @@ import click
 import msgspec
 
 from klab.cache import Cache
+from klab.cache_cli import cache
 from klab.command import CommandGroup
+from klab.config import parse_config
 from klab.errors import InputError
 from klab.machines.hardware import Hardware
-from klab.options import FILE, PATH, allow_option, device_options, format_option
+from klab.options import FILE, PATH, allow_option, device_options, format_option, workload_option
 from klab.source import NOT_SOURCE_MARK
 from kpgo.options import (
     Target,
@@ -22,10 +24,16 @@ from kpgo.options import (
     training_options,
     validate_option,
     validation_jobs,
+    validation_options,
+    virtio_option,
 )
 from kpgo.profile import Profile
+from kpgo.trials import Trial
 
 _KERNEL_HELP = "The kernel that runs: a folder from `kpgo instrument`, or a vmlinux."
+_OUTPUT_FOLDER = click.Path(file_okay=False, path_type=Path)
+_BUILT = click.Path(exists=True, file_okay=False, path_type=Path)
+_PERCENT = click.FloatRange(0, 100)
 name_option = click.option(
     "--name", default="production", show_default=True, help="What to call the workload."
 )
@@ -37,29 +45,29 @@ def main() -> None:
     """Profile a kernel, rebuild it with that profile, and validate the result."""
 
 
+main.add_command(cache)
+
+
 @main.command()
 @training_options
 @click.option("--profile", type=PATH, help="Build with this profile, and skip training.")
-@validate_option
-@kernel_options
-@click.option(
-    "--lto",
-    type=click.Choice(["full", "thin", "none"]),
-    help="What to add to a config without LTO.  [default: full for clang, thin for autofdo]",
-)
-@click.option("--quick", is_flag=True, help="Skip the second round, which lays out the code by a trace.")
+@validation_options
 @click.option("--advise", is_flag=True, help="Also apply kadvise's fixes to the config, within --allow.")
 @allow_option
 @click.option(
-    "--seeds",
-    type=click.IntRange(3, 100),
-    default=5,
-    show_default=True,
-    help="Paired boots for each workload.",
+    "--stock", type=PATH, help="Also measure this kernel: a distribution's package, an image or a folder."
+)
+@click.option(
+    "--compiler-gain/--no-compiler-gain",
+    default=True,
+    help="Also build a config that was made for GCC with GCC.  [default: unless --stock is given]",
+)
+@click.option(
+    "--dry-run", is_flag=True, help="Stop after the changes to the config, and the time and disk needed."
 )
 @click.option(
     "--output",
-    type=click.Path(file_okay=False, path_type=Path),
+    type=_OUTPUT_FOLDER,
     default="kpgo-out",
     show_default=True,
     help="Receives both kernels, the profile and the reports.",
@@ -71,15 +79,98 @@ def build(**options: Any) -> None:
     if options["allow"] and not options["advise"]:
         raise click.UsageError("--allow needs --advise")
     from kpgo.build import build_and_validate
+    from kpgo.request import Request
+    from kpgo.stored import read_profile
 
-    build_and_validate(options)
+    profile, output = read_profile(options["profile"]) if options["profile"] else None, options["output"]
+    build_and_validate(Request.of(options, profile), options, profile)
+    if not options["dry_run"]:
+        click.echo(f"Kernel: {output / 'optimized/bzImage'}\nReport: {output / 'report.html'}")
+
+
+@main.command()
+@click.argument("profile", type=PATH)
+@training_options
+@validation_options
+@click.option(
+    "--min-match",
+    type=_PERCENT,
+    default=90,
+    show_default=True,
+    help="The percent of the profile that must fit.",
+)
+@click.option(
+    "--min-gain",
+    type=_PERCENT,
+    default=5,
+    show_default=True,
+    help="The percent of kernel instructions that it must save.",
+)
+@click.option("--output", type=_OUTPUT_FOLDER, help="Keep the kernels and the reports, as `kpgo build` does.")
+def check(min_match: float, min_gain: float, **options: Any) -> None:
+    """Say whether a profile still fits a source, and still gains. Exits with 1 where it does not.
+
+    Without --config, the config is the one that the profile was trained with.
+    """
+    from kpgo.build import build_and_validate
+    from kpgo.limits import Limits
+    from kpgo.request import Request
+    from kpgo.stored import read_profile
+
+    profile = read_profile(options["profile"])
+    options |= {"advise": False, "stock": None, "compiler_gain": False, "dry_run": False}
+    if not options["config"]:
+        if not profile.origin.config:
+            raise InputError(f"{options['profile']} does not hold its config", "give --config")
+        options["stored_config"] = parse_config(
+            profile.origin.config, f"the config in {options['profile'].name}"
+        )
+    if not (request := Request.of(options, profile)).must_gain:
+        raise InputError("the profile names no built-in workload", "say with --workload what must gain")
+    build_and_validate(request, options, profile, Limits(min_match, min_gain))
+
+
+@main.command()
+@click.argument("folder", metavar="DIR", type=_BUILT)
+@click.option(
+    "--format",
+    "formats",
+    required=True,
+    multiple=True,
+    type=click.Choice(["deb", "rpm", "pacman"], case_sensitive=False),
+    help="May be given more than once.",
+)
+@click.option("--source", type=PATH, help="Where the source is now.  [default: where it was]")
+def package(folder: Path, formats: tuple[str, ...], source: Path | None) -> None:
+    """Make image, headers and debug packages of a build's kernel, in its folder. Nothing is installed."""
+    from kpgo.output import Built
+    from kpgo.package import make_packages
+
+    built = Built.open(folder)
+    packaged = make_packages(built, list(dict.fromkeys(formats)), source)
+    click.echo("".join(f"{path}\n" for path in packaged.files), nl=False)
+    same = "bit for bit" if packaged.identical else "in its source and in the size of every function"
+    click.echo(f"Release: {built.report.release}, the same as the validated kernel {same}")
+    click.echo(f"Secure Boot: {built.report.secure_boot}")
+
+
+@main.command(name="export")
+@click.argument("folder", metavar="DIR", type=_BUILT)
+@click.option(
+    "--output", "-o", type=_OUTPUT_FOLDER, default="kpgo-export", show_default=True, help="A new folder."
+)
+def export_(folder: Path, output: Path) -> None:
+    """Write a build's profile with what plain make needs, and glue for Debian, Fedora and Arch."""
+    from kpgo.export import export
+    from kpgo.output import Built
+
+    export(Built.open(folder), output)
+    click.echo(f"Export: {output}")
 
 
 @main.command()
 @kernel_options
-@click.option(
-    "--output", required=True, type=click.Path(file_okay=False, path_type=Path), help="A new folder."
-)
+@click.option("--output", required=True, type=_OUTPUT_FOLDER, help="A new folder.")
 def instrument(output: Path, **options: Any) -> None:
     """Build a kernel to train on your own machine. It is not installed."""
     if any(path.name != NOT_SOURCE_MARK for path in output.glob("*")):
@@ -137,7 +228,8 @@ def _train_in_emulator(options: dict[str, Any]) -> Profile:
     hardware = Hardware(options["vcpus"], disk=options["disk"], net=options["net"])
     kbuild, configured = target.configure([*hardware.options(), *(s for job in jobs for s in job.options)])
     emulator = Emulator(kbuild.cache, hardware, options["timeout"])
-    return training.train(methods.METHODS[target.method], kbuild, configured.path, weighted, emulator)[0]
+    trials = [Trial(job, emulator, weight) for job, weight in weighted]
+    return training.train(methods.METHODS[target.method], kbuild, configured.path, trials)[0]
 
 
 def _train_on_hardware(options: dict[str, Any], output: Path) -> Profile:
@@ -208,8 +300,9 @@ def show_(profile: Path, top: int, output_format: str) -> None:
 
 
 @main.command()
-@click.option("--workload", multiple=True, metavar="NAME", help="Check for its programs too.")
+@workload_option("--workload", help="Check for its programs too.")
 @validate_option
+@virtio_option
 @tool_options
 def doctor(workload: tuple[str, ...], untrained: tuple[str, ...], **options: Any) -> None:
     """Name each tool that a build would lack, with its install command."""

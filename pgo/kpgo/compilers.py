@@ -24,10 +24,16 @@ def require_recent_gcc() -> None:
         raise InputError(f"--method gcc needs GCC {OLDEST_GCC} or later, and gcc is {line}")
 
 
+def clang_release(version_line: str) -> int:
+    """0 for any other compiler."""
+    family, release = family_and_release(version_line) or ("", 0)
+    return release if family == "clang" else 0
+
+
 def llvm_release(origin: Origin) -> int | None:
     """That built the profiled kernel, if kpgo can use it."""
-    family, release = family_and_release(origin.compiler) or ("", 0)
-    return release if family == "clang" and release >= OLDEST_LLVM else None
+    release = clang_release(origin.compiler)
+    return release if release >= OLDEST_LLVM else None
 
 
 def llvm_of(origin: Origin) -> Llvm:

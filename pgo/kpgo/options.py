@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,11 +14,13 @@ from klab.config import KernelConfig, read_config
 from klab.configure import SERVER_CONFIG, Configured, configure, require_x86_64, symbol_names
 from klab.errors import InputError
 from klab.kbuild import Kbuild
-from klab.options import FILE, PATH, group, timeout_option
-from klab.source import DISTRIBUTION_SOURCE, open_source
-from klab.tools import BOOT_NEEDS, BUILD_NEEDS, OLDEST_LLVM, Llvm, Need, option_needs, require
+from klab.named_files import signing_with
+from klab.options import FILE, PATH, group, timeout_option, workload_option
+from klab.source import DISTRIBUTION_SOURCE, is_safe_in_makefile, open_source
+from klab.tools import BOOT_NEEDS, BUILD_NEEDS, MKE2FS, OLDEST_LLVM, Llvm, Need, option_needs, require
 from klab.workload import Job, load_job, with_tests
 from kpgo.compilers import require_recent_gcc
+from kpgo.trials import VIRTIO, can_run
 
 DEFAULT_METHOD = "clang"
 
@@ -55,12 +57,16 @@ kernel_options = group(
     click.option(
         "--allow-lost", multiple=True, metavar="SYMBOL", help="Build even if this option cannot be kept."
     ),
+    click.option(
+        "--signing-key",
+        type=FILE,
+        help="A PEM key and certificate, to sign modules.  [default: the config's, or a new one]",
+    ),
 )
 training_options = group(
-    click.option(
+    workload_option(
         "--workload",
         "workloads",
-        multiple=True,
         metavar="NAME[:WEIGHT]",
         help="What to train on: a workload or a TOML file.",
     ),
@@ -69,14 +75,35 @@ training_options = group(
     ),
     timeout_option,
 )
-validate_option = click.option(
+validate_option = workload_option(
     "--validate",
     "untrained",
-    multiple=True,
     default=["redis", "nginx"],
     show_default=True,
-    metavar="NAME",
     help="What must not get slower.",
+)
+virtio_option = click.option(
+    "--virtio/--no-virtio",
+    default=None,
+    help="Train over virtio-net and ext4 too.  [default: built-in ones, if the config can]",
+)
+validation_options = group(
+    validate_option,
+    virtio_option,
+    kernel_options,
+    click.option(
+        "--lto",
+        type=click.Choice(["full", "thin", "none"]),
+        help="What to add to a config without LTO.  [default: full for clang, thin for autofdo]",
+    ),
+    click.option("--quick", is_flag=True, help="Skip the second round, which lays out the code by a trace."),
+    click.option(
+        "--seeds",
+        type=click.IntRange(3, 100),
+        default=5,
+        show_default=True,
+        help="Paired boots for each workload.",
+    ),
 )
 profile_output_options = group(
     click.option(
@@ -127,21 +154,32 @@ class Target:
     base: str | None
     may_lose: frozenset[str]
     llvm: Llvm | None
+    virtio: bool | None  # None is for built-in workloads only
 
     @staticmethod
     def of(options: dict[str, Any]) -> "Target":
-        method, config = options["method"] or DEFAULT_METHOD, read_config(options["config"] or SERVER_CONFIG)
+        method = options["method"] or DEFAULT_METHOD
+        config = options.get("stored_config") or read_config(options["config"] or SERVER_CONFIG)
         require_x86_64(config)
+        if key := options.get("signing_key"):
+            config = _signed_with(key.resolve(), config)
+        virtio = options.get("virtio")
         if method == "gcc" and options["llvm"]:
             raise InputError("--method gcc does not take --llvm")
         return Target(
             method,
             options["source"],
             config,
-            options.get("base") or (None if options["config"] else "tinyconfig"),
+            options.get("base")
+            or (None if options["config"] or options.get("stored_config") else "tinyconfig"),
             symbol_names(options.get("allow_lost", [])),
             None if method == "gcc" else Llvm.find(options["llvm"]),
+            virtio if virtio or can_run(config, VIRTIO) else False,
         )
+
+    @property
+    def source_path(self) -> Path:
+        return self.source or DISTRIBUTION_SOURCE
 
     def needs(self, jobs: Sequence[Job]) -> list[Need]:
         """Every tool that will be called, so that all are checked before anything is compiled."""
@@ -151,6 +189,7 @@ class Target:
             *(self.llvm.needs() if self.llvm else []),
             *option_needs(self.config),
             *(BOOT_NEEDS if jobs else []),
+            *([MKE2FS] if jobs and self.virtio is not False else []),
             *(need for job in jobs for need in job.needs()),
             *([] if self.source else [Need(str(DISTRIBUTION_SOURCE), "linux-source-6.12")]),
         ]
@@ -163,10 +202,31 @@ class Target:
 
     def configure(self, needed: Sequence[str]) -> tuple[Kbuild, Configured]:
         cache = Cache.default()
-        kbuild = Kbuild(open_source(self.source or DISTRIBUTION_SOURCE, cache), self.llvm, cache)
+        kbuild = Kbuild(open_source(self.source_path, cache), self.llvm, cache)
         configured = configure(kbuild, self.config, self.base, self.may_lose, needed)
         for change in configured.changes:
             progress.note(str(change))
         # Defaults may have turned on options that need tools of their own.
         require(option_needs(read_config(configured.path)))
         return kbuild, configured
+
+    def configure_for_gcc(self, kbuild: Kbuild, needed: Sequence[str]) -> tuple[Kbuild, Path] | None:
+        """Where the config was made for GCC and the method takes Clang."""
+        if not (self.llvm and self.config.enabled("CC_IS_GCC")):
+            return None
+        with_gcc = replace(kbuild, llvm=None)
+        # That kernel is only measured, so nothing that it loses is lost to the user.
+        return with_gcc, configure(
+            with_gcc, self.config, self.base, frozenset(self.config.values), needed
+        ).path
+
+
+def _signed_with(key: Path, config: KernelConfig) -> KernelConfig:
+    if not config.enabled("MODULE_SIG"):
+        raise InputError(f"{config.name} has no CONFIG_MODULE_SIG, and so no use for --signing-key")
+    if not is_safe_in_makefile(key):
+        raise InputError(f"Kbuild cannot take {key}: the path has a space or a special character")
+    text = key.read_bytes()
+    if lacking := [part for part in ("PRIVATE KEY", "CERTIFICATE") if f"{part}-----".encode() not in text]:
+        raise InputError(f"{key} holds no {lacking[0].lower()} in PEM form", "put both into one file")
+    return replace(config, values=config.values | signing_with(str(key), config))

@@ -1,20 +1,25 @@
 """The baseline, and the kernel that a profile makes of the same source and config."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.metadata import version
 from pathlib import Path
 
+import msgspec
+
 from klab import progress
+from klab.cache import content_digest
 from klab.config import read_config
 from klab.errors import VerdictError
 from klab.kbuild import Kbuild, Variant
+from klab.kept_objects import kept_objects
 from klab.kernel import Kernel, build_kernel
 from kpgo.lto import with_lto
 from kpgo.methods import METHODS
+from kpgo.methods.base import Method
 from kpgo.profile import Function, Profile
 from kpgo.relink import Tracing, build_laid_out
 from kpgo.training import training_kernel
-from kpgo.wrappers import placement_of, with_setting
+from kpgo.wrappers import noting, placement_of, with_setting
 
 
 @dataclass(frozen=True)
@@ -28,7 +33,6 @@ class Build:
     lto: str
     kbuild: Kbuild
     variant: Variant
-    layout: Path | None
     layout_outcome: str
 
     @property
@@ -37,16 +41,15 @@ class Build:
         return sum(function.weight for function in self.matching) / self.profile.weight
 
 
-def optimize(
-    kbuild: Kbuild, config: Path, profile: Profile, tracing: Tracing, lto: str | None = None
-) -> Build:
-    method = METHODS[profile.method]
-    optimized_config, outcome = with_lto(kbuild, config, lto or method.default_lto)
-    progress.note(f"LTO: {outcome}")
+def baseline_kernel(method: Method, kbuild: Kbuild, config: Path) -> Kernel:
     if method.instrumented:
-        baseline = build_kernel(kbuild, config, "the baseline")
-    else:
-        baseline = training_kernel(method, kbuild, config)
+        return build_kernel(kbuild, config, "the baseline")
+    return training_kernel(method, kbuild, config)
+
+
+def profiled_variant(kbuild: Kbuild, profile: Profile, lto_added: bool) -> tuple[Path, Variant]:
+    """The profile as the compiler reads it, and the build that uses it."""
+    method = METHODS[profile.method]
 
     def write_input(folder: Path) -> None:
         method.write_input(profile, kbuild, folder / method.input_name)
@@ -59,30 +62,48 @@ def optimize(
     }
     compiler_input = kbuild.cache.entry("profiles", recipe, write_input) / method.input_name
     variant = method.optimized_variant(kbuild, compiler_input)
-    if optimized_config != config:
+    variant = replace(variant, variables={**variant.variables, "PAHOLE": "kpgo-pahole"})
+    if lto_added:
         variant = with_setting(variant, "KPGO_LTO", "trained")
-    possible = method.takes_layout and read_config(optimized_config).enabled("LTO_CLANG_FULL")
-    if possible and tracing.jobs:
-        first, optimized, layout = build_laid_out(kbuild, optimized_config, variant, tracing)
-        layout_outcome = f"from a trace of {', '.join(job.name for job, _ in tracing.jobs)}"
-    else:
-        layout_outcome = f"skipped: {tracing.skipped if possible else 'it needs --method clang and full LTO'}"
-        progress.note(f"Layout: {layout_outcome}")
-        first = optimized = build_kernel(kbuild, optimized_config, "the optimized kernel", variant)
-        layout = None
+    if (
+        "LOCALVERSION" not in kbuild.environment
+    ):  # it installs beside the stock kernel, and beside the last one
+        variant = with_setting(variant, "LOCALVERSION", f"-kpgo-{content_digest(compiler_input)[:8]}")
+    return compiler_input, variant
+
+
+def optimize(
+    kbuild: Kbuild, config: Path, profile: Profile, tracing: Tracing, lto: str | None = None
+) -> Build:
+    method = METHODS[profile.method]
+    optimized_config, outcome = with_lto(kbuild, config, lto or method.default_lto)
+    progress.note(f"LTO: {outcome}")
+    baseline = baseline_kernel(method, kbuild, config)
+    compiler_input, variant = profiled_variant(kbuild, profile, optimized_config != config)
+    with kept_objects(kbuild, optimized_config) as kept:
+        keeping, labelled = kept.used_by(kbuild), noting(variant, kept.label)
+        if method.takes_layout and read_config(optimized_config).enabled("LTO_CLANG_FULL"):
+            first, optimized, layout = build_laid_out(
+                keeping, optimized_config, labelled, profile.layout, tracing
+            )
+            skipped = tracing.skipped
+        else:
+            first = optimized = build_kernel(keeping, optimized_config, "the optimized kernel", labelled)
+            layout, skipped = None, "it needs --method clang and full LTO"
+    layout_outcome = f"from a trace of {layout.traced}" if layout else f"skipped: {skipped}"
+    progress.note(f"Layout: {layout_outcome}")
     if not (matching := method.matching(profile, baseline, optimized)):
         raise VerdictError("no function of the profile matches this source and config", "train again")
     return Build(
         baseline=baseline,
         optimized=optimized,
-        profile=profile,
+        profile=msgspec.structs.replace(profile, layout=layout),
         compiler_input=compiler_input,
         matching=matching,
         hot_share=hot_share(first, matching),  # a layout marks functions as hot by itself
         lto=outcome,
         variant=variant,
         kbuild=kbuild,
-        layout=layout,
         layout_outcome=layout_outcome,
     )
 

@@ -64,6 +64,15 @@ class Origin(msgspec.Struct, frozen=True, kw_only=True):
     function_count: Count = 0
 
 
+class Layout(msgspec.Struct, frozen=True):
+    """The linker's files for one binary, which the fingerprint names."""
+
+    traced: str
+    fingerprint: str
+    clusters: str
+    order: str
+
+
 class Profile(msgspec.Struct, frozen=True, kw_only=True):
     kpgo_profile: int = VERSION
     method: MethodName
@@ -71,13 +80,15 @@ class Profile(msgspec.Struct, frozen=True, kw_only=True):
     trainings: Annotated[list[Training], msgspec.Meta(min_length=1)]
     functions: list[Function]
     samples: bytes = b""  # with AutoFDO, the profile in LLVM's format
+    layout: Layout | None = None
 
     def encoded(self) -> bytes:
         return msgspec.json.encode(self)
 
     @property
     def digest(self) -> str:
-        return hashlib.sha256(self.encoded()).hexdigest()
+        """Of what the compiler gets, and so without the layout."""
+        return hashlib.sha256(msgspec.structs.replace(self, layout=None).encoded()).hexdigest()
 
     @property
     def weight(self) -> int:

@@ -2,20 +2,22 @@
 
 import gzip
 import shutil
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
 import msgspec
 
-from klab import tracer
-from klab.cache import content_digest, file_digest
+from klab import process, progress, tracer
+from klab.cache import Cache, content_digest, file_digest
+from klab.config import KernelConfig
 from klab.errors import StepError
 from klab.kbuild import Kbuild, Variant
-from klab.kernel import Kernel, build_kernel, sharing_objects
+from klab.kernel import Kernel, build_kernel
 from klab.machines.emulator import Emulator
-from klab.measure import paired_runs
+from klab.machines.hardware import Hardware
 from klab.subject import Subject
 from klab.symbols import code_symbols
 from klab.workload import Job, load_job, workload_names
@@ -23,89 +25,117 @@ from kpgo import chains, layout
 from kpgo.formats import block_map
 from kpgo.methods.autofdo import TRAINING_SEED
 from kpgo.probes import whole_guest_tracer
-from kpgo.profile import Profile
-from kpgo.wrappers import with_setting
+from kpgo.profile import Layout, Profile
+from kpgo.trials import Trial, can_run
+from kpgo.wrappers import noting, with_setting
 
 _BLOCKS, _FINGERPRINT = "blocks.json.gz", "fingerprint"
+_MACHINES = [Hardware(disk=disk, net=net) for disk in (False, True) for net in (False, True)]
 
 
 @dataclass(frozen=True)
 class Tracing:
-    """What the round runs, each job with its share. Without jobs it is skipped, for the reason given."""
+    """What the round runs. Without trials it is skipped, for the reason given."""
 
-    emulator: Emulator
-    jobs: Sequence[tuple[Job, float]] = ()
+    trials: Sequence[Trial] = ()
     skipped: str = ""
 
     @staticmethod
-    def like_training(profile: Profile, given: Sequence[tuple[Job, float]], emulator: Emulator) -> "Tracing":
+    def like_training(
+        profile: Profile, given: Sequence[Job], emulator: Emulator, config: KernelConfig
+    ) -> "Tracing":
         """A layout must come from what the profile came from, or it would take that code for cold."""
-        known = {job.name: job for job, _ in given}
-        shares: dict[str, tuple[Job, float]] = {}
+        known = {job.name: job for job in given}
+        trials: dict[tuple[str, Hardware], Trial] = {}
         for training in profile.trainings:
             name = training.workload
             job = known.get(name) or (load_job(name, "training") if name in workload_names() else None)
-            same_machine = training.machine.endswith(emulator.hardware.describe())
-            if not (job and same_machine and job.load.description == training.load):
-                return Tracing(emulator, skipped=f"the training on {name} cannot be repeated here")
-            earlier, share = shares.get(name, (None, 0))
-            tests = list(dict.fromkeys([*(earlier.workload.tests if earlier else []), *training.tests]))
-            job = replace(job, workload=msgspec.structs.replace(job.workload, tests=tests))
-            shares[name] = job, share + training.share
-        return Tracing(emulator, list(shares.values()))
+            hardware = next((h for h in _MACHINES if training.machine.endswith(f", {h.describe()}")), None)
+            if not (job and hardware and can_run(config, hardware) and job.load.description == training.load):
+                return Tracing(skipped=f"the training on {name} cannot be repeated here")
+            earlier = trials.get((name, hardware))
+            tests = list(dict.fromkeys([*(earlier.job.workload.tests if earlier else []), *training.tests]))
+            trials[name, hardware] = Trial(
+                replace(job, workload=msgspec.structs.replace(job.workload, tests=tests)),
+                replace(emulator, hardware=hardware),
+                (earlier.weight if earlier else 0) + training.share,
+            )
+        return Tracing(list(trials.values()))
+
+
+def layout_folder(stored: Layout, cache: Cache) -> Path:
+    def write(folder: Path) -> None:
+        (folder / "layout").mkdir()
+        files = {
+            layout.CLUSTERS: stored.clusters,
+            layout.ORDER: stored.order,
+            _FINGERPRINT: stored.fingerprint,
+        }
+        for name, text in files.items():
+            (folder / "layout" / name).write_text(text)
+
+    return cache.entry("layouts", {"stored": stored}, write) / "layout"
+
+
+def with_layout(variant: Variant, stored: Layout | None, cache: Cache) -> Variant:
+    if not stored:
+        return variant
+    folder = layout_folder(stored, cache)
+    return with_setting(variant, "KPGO_LAYOUT", str(folder), content_digest(folder))
 
 
 def build_laid_out(
-    kbuild: Kbuild, config: Path, variant: Variant, tracing: Tracing
-) -> tuple[Kernel, Kernel, Path]:
-    """The kernel of each link, and the folder of the layout."""
-    with sharing_objects(kbuild, config) as sharing:
-        mapping = _noting(with_setting(variant, "KPGO_MAP_BLOCKS", "yes"), _keep_map)
-        mapped = build_kernel(sharing, config, "the optimized kernel", mapping)
-        folder = _layout_of(mapped, tracing.jobs, tracing.emulator)
-        placing = with_setting(variant, "KPGO_LAYOUT", str(folder), content_digest(folder))
-        placing = _noting(placing, partial(_finish, mapped))
-        return mapped, build_kernel(sharing, config, "the optimized kernel with its layout", placing), folder
-
-
-def _noting(variant: Variant, take_notes: Callable[[Path, Path], None]) -> Variant:
-    def take_all_notes(objects: Path, folder: Path) -> None:
-        variant.take_notes(objects, folder)
-        take_notes(objects, folder)
-
-    return replace(variant, take_notes=take_all_notes)
+    kbuild: Kbuild, config: Path, variant: Variant, stored: Layout | None, tracing: Tracing
+) -> tuple[Kernel, Kernel, Layout | None]:
+    """The kernel of each link, and the layout that the last one has. One link does where `stored` fits."""
+    variant = noting(variant, _keep_map)
+    first = build_kernel(kbuild, config, "the optimized kernel", with_layout(variant, stored, kbuild.cache))
+    if not (first.folder / _BLOCKS).exists():
+        return first, first, stored
+    if not tracing.trials:
+        return first, first, None
+    made = _layout_of(first, tracing.trials, kbuild.cache)
+    placing = noting(with_layout(variant, made, kbuild.cache), partial(_finish, first))
+    return first, build_kernel(kbuild, config, "the optimized kernel with its layout", placing), made
 
 
 def _keep_map(objects: Path, folder: Path) -> None:
+    if (objects / ".kpgo-order").exists():
+        return
     (folder / _BLOCKS).write_bytes(gzip.compress((objects / ".kpgo-blocks").read_bytes(), 1))
     shutil.copy(objects / ".kpgo-fingerprint", folder / _FINGERPRINT)
     (objects / "vmlinux.o").unlink()  # make does not see that the next link differs
 
 
 def _finish(mapped: Kernel, objects: Path, folder: Path) -> None:
-    if not (objects / ".kpgo-order").exists():
+    if (folder / _BLOCKS).exists():
         raise StepError("the second build compiled other code than the first", "--quick skips the layout")
     shutil.copy(mapped.log, folder / "first-build.log")  # it alone has the warnings of compiling
 
 
-def _layout_of(mapped: Kernel, jobs: Sequence[tuple[Job, float]], emulator: Emulator) -> Path:
-    subject = Subject("the optimized kernel", mapped)
-    runs = paired_runs(
-        whole_guest_tracer(emulator), [subject], [job for job, _ in jobs], [TRAINING_SEED], "Tracing"
-    )
-    traced = [(runs[job.name][0][0].folder, share) for job, share in jobs]
+def _layout_of(mapped: Kernel, trials: Sequence[Trial], cache: Cache) -> Layout:
+    traced, subject = ", ".join(trial.name for trial in trials), Subject("the optimized kernel", mapped)
+    plans = [whole_guest_tracer(trial.emulator).plan(subject, trial.job) for trial in trials]
+    with progress.step(f"Tracing {traced}"), ThreadPoolExecutor(process.cpu_count()) as pool:
+        runs = list(pool.map(lambda plan: plan.run(cache, TRAINING_SEED).folder, plans))
+    shares = [trial.weight for trial in trials]
 
     def write(folder: Path) -> None:
         functions = block_map.parse_block_map(gzip.decompress((mapped.folder / _BLOCKS).read_bytes()))
         blocks = layout.placed_blocks(functions, code_symbols(mapped))
-        flows = [(layout.flow_of(tracer.read(run, tracer.Trace), blocks), share) for run, share in traced]
-        (folder / "layout").mkdir()
-        layout.write_layout(blocks, layout.mixed(flows), folder / "layout")
-        shutil.copy(mapped.folder / _FINGERPRINT, folder / "layout")
+        flows = [layout.flow_of(tracer.read(run, tracer.Trace), blocks) for run in runs]
+        layout.write_layout(blocks, layout.mixed(list(zip(flows, shares, strict=True))), folder)
 
     recipe = {
         "kernel": mapped.folder.name,
-        "runs": [(run.name, share) for run, share in traced],
+        "traces": [run.name for run in runs],
+        "shares": shares,
         "algorithm": [file_digest(Path(module.__file__ or "")) for module in (layout, chains, block_map)],
     }
-    return emulator.cache.entry("layouts", recipe, write) / "layout"
+    folder = cache.entry("layouts", recipe, write)
+    return Layout(
+        traced=traced,
+        fingerprint=(mapped.folder / _FINGERPRINT).read_text(),
+        clusters=(folder / layout.CLUSTERS).read_text(),
+        order=(folder / layout.ORDER).read_text(),
+    )

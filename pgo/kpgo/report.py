@@ -27,6 +27,7 @@ class WorkloadResult(msgspec.Struct, frozen=True):
     boots: list[Boot]
     server: Comparison | None = None  # without the load generator's work
     same_load: bool = False  # as in training
+    hardware: str = ""
 
     @property
     def role(self) -> str:
@@ -57,6 +58,33 @@ class Advice(msgspec.Struct, frozen=True):
     gains: list[AdviceGain]
 
 
+class ReferenceGain(msgspec.Struct, frozen=True):
+    """Against the reference kernel."""
+
+    workload: str
+    compiler: Comparison  # of the plain build, from the method's compiler
+    total: Comparison
+
+
+class Reference(msgspec.Struct, frozen=True):
+    """A kernel that the user gave, or the config built with the GCC that it was made for."""
+
+    stock: bool
+    release: str
+    compiler: str
+    gains: list[ReferenceGain]
+
+    @property
+    def title(self) -> str:
+        kernel = f"the stock kernel, {self.release}" if self.stock else "the same config and source"
+        return f"Against {kernel}" + f", from {self.compiler}" * bool(self.compiler)
+
+    @property
+    def headings(self) -> list[str]:
+        """A stock kernel may differ in more than its compiler."""
+        return ["plain rebuild" if self.stock else "compiler", "profile", "together"]
+
+
 class Report(msgspec.Struct, frozen=True, kw_only=True):
     schema: Literal[1] = 1
     passed: bool
@@ -74,14 +102,33 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
     profile_match: float | None = None
     workloads: list[WorkloadResult]
     checks: list[Check]
+    source: str = ""
+    inputs_sha256: str = ""  # of the source, and of the files that the config names
+    environment: dict[str, str] = {}
+    release: str = ""
+    vmlinux_sha256: str = ""
+    secure_boot: str = ""
+    obstacles_to_reproducing: list[str] = []
     advice: Advice | None = None
+    reference: Reference | None = None
 
-    def gain_parts(self) -> dict[str, list[Difference]]:
-        """Each workload's change in kernel instructions: by the fixes, by the profile, and by both."""
+    @property
+    def reproducible(self) -> str:
+        return f"no: {'; '.join(self.obstacles_to_reproducing)}" if self.obstacles_to_reproducing else "yes"
+
+    def advice_parts(self) -> dict[str, list[Difference]]:
+        return self._parts(
+            {g.workload: (g.fixes, g.total) for g in (self.advice.gains if self.advice else [])}
+        )
+
+    def reference_parts(self) -> dict[str, list[Difference]]:
+        gains = self.reference.gains if self.reference else []
+        return self._parts({gain.workload: (gain.compiler, gain.total) for gain in gains})
+
+    def _parts(self, gains: dict[str, tuple[Comparison, Comparison]]) -> dict[str, list[Difference]]:
+        """Each workload's change in kernel instructions: before the profile, by the profile, and in all."""
         own = {workload.name: workload.comparison for workload in self.workloads}
         return {
-            gain.workload: [
-                part.metrics[INSTRUCTIONS] for part in (gain.fixes, own[gain.workload], gain.total)
-            ]
-            for gain in (self.advice.gains if self.advice else [])
+            name: [part.metrics[INSTRUCTIONS] for part in (first, own[name], total)]
+            for name, (first, total) in gains.items()
         }

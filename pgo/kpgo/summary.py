@@ -5,6 +5,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from klab.compare import Difference
 from klab.metrics import INSTRUCTIONS, METRIC_TITLES
 from kpgo.report import Advice, Report, WorkloadResult
 
@@ -42,6 +43,13 @@ def _counts_table(workload: WorkloadResult) -> Table:
     return table
 
 
+def _parts_table(headings: list[str], rows: dict[str, list[Difference]]) -> Table:
+    table = Table("kernel instructions", *headings, box=box.SIMPLE_HEAD, show_edge=False)
+    for name, parts in rows.items():
+        table.add_row(name, *(f"{d.change:+.1%}\n{d.low:+.1%} to {d.high:+.1%}" for d in parts))
+    return table
+
+
 def _print_advice(console: Console, report: Report, advice: Advice) -> None:
     if not advice.applied:
         console.print("\nAdvice: no option changes within what --allow permits.")
@@ -51,10 +59,7 @@ def _print_advice(console: Console, report: Report, advice: Advice) -> None:
         console.print(f"  {fix.rule}: {fix.change}" + f". Gives up: {fix.gives_up}" * bool(fix.gives_up))
     for loss in advice.also_gives_up:
         console.print(f"  Also gives up {loss}")
-    table = Table("kernel instructions", "fixes", "profile", "together", box=box.SIMPLE_HEAD, show_edge=False)
-    for name, parts in report.gain_parts().items():
-        table.add_row(name, *(f"{d.change:+.1%} ({d.low:+.1%} to {d.high:+.1%})" for d in parts))
-    console.print(table)
+    console.print(_parts_table(["fixes", "profile", "together"], report.advice_parts()))
 
 
 def print_summary(report: Report) -> None:
@@ -83,6 +88,9 @@ def print_summary(report: Report) -> None:
             )
     if report.advice:
         _print_advice(console, report, report.advice)
+    if report.reference:
+        console.print(f"\n{report.reference.title}", style="bold")
+        console.print(_parts_table(report.reference.headings, report.reference_parts()))
     outcomes = Table.grid(padding=(0, 2))
     for check in report.checks:
         lines = [check.summary, *check.problems[:SHOWN_PROBLEMS]]
@@ -91,3 +99,6 @@ def print_summary(report: Report) -> None:
         outcomes.add_row(check.name, _styled(check.outcome), Text("\n".join(lines)))
     console.print()
     console.print(outcomes)
+    console.print(
+        f"\nRelease: {report.release}\nSecure Boot: {report.secure_boot}\nReproducible: {report.reproducible}"
+    )

@@ -9,23 +9,29 @@ from klab.config import read_config
 from klab.errors import VerdictError
 from klab.kbuild import Kbuild
 from klab.kernel import Kernel, build_kernel
-from klab.machines.emulator import Emulator
-from klab.workload import Job
 from kpgo.merge import merge
 from kpgo.methods.base import Method
+from kpgo.partial import for_trials
 from kpgo.profile import Origin, Profile, Training
+from kpgo.trials import Trial
 
 
-def training_kernel(method: Method, kbuild: Kbuild, config: Path) -> Kernel:
-    title = "the instrumented kernel" if method.instrumented else "the baseline"
-    return build_kernel(kbuild, config, title, method.training_variant(kbuild, read_config(config)))
+def training_kernel(
+    method: Method, kbuild: Kbuild, config: Path, baseline: Kernel | None = None, trials: Sequence[Trial] = ()
+) -> Kernel:
+    """Beside a baseline, an instrumented kernel has only to run the trials."""
+    variant = method.training_variant(kbuild, read_config(config))
+    if not method.instrumented:
+        return build_kernel(kbuild, config, "the baseline", variant)
+    variant = for_trials(variant, baseline, trials) if baseline else variant
+    return build_kernel(kbuild, config, "the instrumented kernel", variant)
 
 
 def train(
-    method: Method, kbuild: Kbuild, config: Path, jobs: Sequence[tuple[Job, float]], emulator: Emulator
+    method: Method, kbuild: Kbuild, config: Path, trials: Sequence[Trial], baseline: Kernel | None = None
 ) -> tuple[Profile, dict[str, Path]]:
-    """The profile of the jobs, each with its weight, and the console of each one's run."""
-    kernel = training_kernel(method, kbuild, config)
+    """The profile of the trials, each with its weight, and the console of each one's run."""
+    kernel = training_kernel(method, kbuild, config, baseline, trials)
     origin = Origin(
         kernel_version=kbuild.source.version,
         source_sha256=kbuild.source.identity,
@@ -34,11 +40,12 @@ def train(
         config=config.read_text(),
     )
     profiles, consoles = [], {}
-    for job, weight in jobs:
+    for trial in trials:
+        job, emulator = trial.job, trial.emulator
         training = Training(job.name, job.load.description, emulator.describe(), tests=job.workload.tests)
-        with progress.step(f"Training on {job.name} in the emulator"):
-            profile, consoles[job.name] = method.train(kernel, job, emulator, origin, training)
+        with progress.step(f"Training on {trial.name} in the emulator"):
+            profile, consoles[trial.name] = method.train(kernel, job, emulator, origin, training)
         if not profile.weight:
             raise VerdictError(f"the profile is empty: no counter moved under {job.name}", "check KCFLAGS")
-        profiles.append((job.name, profile, weight))
+        profiles.append((trial.name, profile, trial.weight))
     return merge(profiles), consoles

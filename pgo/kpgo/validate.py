@@ -1,17 +1,18 @@
-"""Measures both kernels on loads that training never saw, and runs every check."""
+"""Measures the kernels on loads that training never saw, and runs every check."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import groupby
 
 from klab import process
 from klab.compare import Boots, Comparison, compare
 from klab.kernel import Kernel
 from klab.machines.base import Run
-from klab.machines.emulator import Emulator
 from klab.measure import paired_runs
 from klab.metrics import CYCLES, INSTRUCTIONS
 from klab.sample import Measurement
 from klab.subject import Subject
-from klab.workload import Job
+from klab.symbols import function_bytes
 from kpgo import checks
 from kpgo.lto import changes_beside_lto
 from kpgo.methods import METHODS
@@ -19,6 +20,7 @@ from kpgo.pipeline import Build
 from kpgo.probes import entries, probed_functions, whole_guest_tracer
 from kpgo.report import Boot, WorkloadResult
 from kpgo.thunks import find_bypasses
+from kpgo.trials import Trial
 
 # What a compiler can change.
 METRICS = (INSTRUCTIONS, CYCLES, "taken_branches", "indirect_branches", "icache_misses")
@@ -28,7 +30,22 @@ METRICS = (INSTRUCTIONS, CYCLES, "taken_branches", "indirect_branches", "icache_
 class Validation:
     workloads: list[WorkloadResult]
     checks: list[checks.Check]
-    runs: dict[str, list[list[Run]]]  # for each workload, the baseline's and the optimized kernel's
+    kernels: list[Kernel]  # the baseline, the optimized kernel, and any others
+    runs: dict[str, list[list[Run]]]  # for each trial, and each of those kernels
+    boots: dict[str, list[Boots]]  # the same for each measurement
+
+    def gain(self, before: Kernel, after: Kernel) -> dict[str, Comparison]:
+        sides = _sides(self.boots, self.kernels.index(before), self.kernels.index(after))
+        return compare(sides, only=METRICS, with_load_generator=True)
+
+
+def seeds_of(trial: Trial, seeds: int) -> range:
+    """Devices answer in the host's time, which adds noise."""
+    return range(1, seeds * (1 if trial.emulator.repeatable else 2) + 1)
+
+
+def _sides(boots: Mapping[str, Sequence[Boots]], before: int, after: int) -> dict[str, tuple[Boots, Boots]]:
+    return {name: (sides[before], sides[after]) for name, sides in boots.items()}
 
 
 def _totals(boot: Measurement) -> dict[str, int]:
@@ -37,64 +54,61 @@ def _totals(boot: Measurement) -> dict[str, int]:
     }
 
 
-def sample_pairs(runs: dict[str, list[list[Run]]]) -> dict[str, list[checks.Pair]]:
-    return {job: [(a.sample(), b.sample()) for a, b in zip(*both, strict=True)] for job, both in runs.items()}
+def _runs(trials: Sequence[Trial], subjects: Sequence[Subject], seeds: int) -> dict[str, list[list[Run]]]:
+    runs: dict[str, list[list[Run]]] = {}
+    for emulator, group in groupby(sorted(trials, key=lambda t: t.emulator.describe()), lambda t: t.emulator):
+        alike = list(group)
+        title = "Measuring" if emulator.repeatable else "Measuring on virtio"
+        found = paired_runs(emulator, subjects, [t.job for t in alike], seeds_of(alike[0], seeds), title)
+        runs |= {trial.name: found[trial.job.name] for trial in alike}
+    return runs
 
 
-def sides_of(pairs: dict[str, list[checks.Pair]], jobs: list[Job]) -> dict[str, tuple[Boots, Boots]]:
-    return {
-        name: (
-            [a.measurements[name] for a, _ in pairs[job.name]],
-            [b.measurements[name] for _, b in pairs[job.name]],
-        )
-        for job in jobs
-        for name in job.measurement_names
-    }
-
-
-def gains(
-    before: Kernel, after: Kernel, emulator: Emulator, jobs: list[Job], seeds: int
-) -> dict[str, Comparison]:
-    runs = paired_runs(
-        emulator, [Subject("one kernel", before), Subject("the other", after)], jobs, range(1, seeds + 1)
-    )
-    return compare(sides_of(sample_pairs(runs), jobs), only=METRICS, with_load_generator=True)
-
-
-def validate(build: Build, emulator: Emulator, jobs: list[Job], trained: set[str], seeds: int) -> Validation:
+def validate(
+    build: Build, trials: Sequence[Trial], trained: set[str], seeds: int, others: Sequence[Kernel] = ()
+) -> Validation:
+    """`others` are measured beside the two kernels, and not checked."""
     kernels, kbuild = (build.baseline, build.optimized), build.kbuild
     subjects = [Subject("the baseline", build.baseline), Subject("the optimized kernel", build.optimized)]
-    runs = paired_runs(emulator, subjects, jobs, range(1, seeds + 1))
-    pairs = sample_pairs(runs)
-    tests = {name: job for job in jobs for name in job.measurement_names}
-    sides = sides_of(pairs, jobs)
+    runs = _runs(trials, [*subjects, *(Subject(kernel.release, kernel) for kernel in others)], seeds)
+    samples = {name: [[run.sample() for run in side] for side in sides] for name, sides in runs.items()}
+    tests = {trial.title(test): (trial, test) for trial in trials for test in trial.job.measurement_names}
+    boots: dict[str, list[Boots]] = {
+        name: [[sample.measurements[test] for sample in side] for side in samples[trial.name]]
+        for name, (trial, test) in tests.items()
+    }
+    sides = _sides(boots, 0, 1)
     comparisons = compare(sides, only=METRICS, with_load_generator=True)
-    servers = compare(
-        {name: sides[name] for name, job in tests.items() if job.kind == "server"}, only=METRICS
-    )
+    with_load_generator = [
+        n for n, (t, _) in tests.items() if t.job.kind == "server" and not t.emulator.hardware.net
+    ]
+    servers = compare({name: sides[name] for name in with_load_generator}, only=METRICS)
     results = [
         WorkloadResult(
             name=name,
             trained=name in trained,
-            load=job.load.description,
-            unit=job.workload.unit,
-            units=job.load.units,
+            load=trial.job.load.description,
+            unit=trial.job.workload.unit,
+            units=trial.job.load.units,
             comparison=comparisons[name],
             boots=[
                 Boot(seed, _totals(a), _totals(b))
                 for seed, (a, b) in enumerate(zip(*sides[name], strict=True), 1)
             ],
             server=servers.get(name),
-            same_load=len(job.workload.loads) < 2,
+            same_load=len(trial.job.workload.loads) < 2,
+            hardware=trial.emulator.hardware.describe(),
         )
-        for name, job in tests.items()
+        for name, (trial, _) in tests.items()
     ]
-    all_pairs = [pair for rows in pairs.values() for pair in rows]
-    config = build.baseline.config()
+    all_pairs = [pair for before, after, *_ in samples.values() for pair in zip(before, after, strict=True)]
+    config, first = build.baseline.config(), trials[0]
     logs = list(map(process.log_text, [build.baseline.log, *sorted(build.optimized.folder.glob("*.log"))]))
-    traces = paired_runs(whole_guest_tracer(emulator), subjects, jobs[:1], [1], "Counting calls under")
+    traces = paired_runs(
+        whole_guest_tracer(first.emulator), subjects, [first.job], [1], "Counting calls under"
+    )
     before, after = (
-        entries(kernel, run) for kernel, [run] in zip(kernels, traces[jobs[0].name], strict=True)
+        entries(kernel, run) for kernel, [run] in zip(kernels, traces[first.job.name], strict=True)
     )
     outcomes = [
         checks.is_faster(comparisons | {f"{name}'s server": own for name, own in servers.items()}, trained),
@@ -105,8 +119,11 @@ def validate(build: Build, emulator: Emulator, jobs: list[Job], trained: set[str
         checks.no_new_bypass(config, *(find_bypasses(kernel, kbuild.cache) for kernel in kernels)),
         checks.no_new_build_warning(*logs),
         checks.large_frames(*logs),
+        checks.code_size(*map(function_bytes, kernels)),
         checks.no_new_log_warning(all_pairs),
         checks.probes_fire(before, after, probed_functions(), METHODS[build.profile.method].keeps_probes),
         checks.inlined_away(before, after, probed_functions()),
     ]
-    return Validation(sorted(results, key=lambda result: not result.trained), outcomes, runs)
+    return Validation(
+        sorted(results, key=lambda r: not r.trained), outcomes, [*kernels, *others], runs, boots
+    )

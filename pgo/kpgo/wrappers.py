@@ -17,7 +17,7 @@ from klab.symbols import source_name
 
 PROBED_FUNCTIONS = "probed-functions"
 
-_SETTINGS = ("KPGO_LTO", "KPGO_LAYOUT", "KPGO_MAP_BLOCKS")  # never taken from the user's environment
+_SETTINGS = ("KPGO_LTO", "KPGO_LAYOUT")  # never taken from the user's environment
 _PLACEMENT = "placement.json"
 _HOT = re.compile(r"\.text\.hot\b")
 _ORDINARY = re.compile(r"\.text($|\.(?!unlikely\b|split\b)\w)")
@@ -36,33 +36,25 @@ class Placement(msgspec.Struct, frozen=True):
         return self.hot | self.ordinary | self.aside
 
 
-def wrapped(
-    kbuild: Kbuild,
-    method: str,
-    parts: Iterable[str],
-    profile: Path | None = None,
-    take_notes: Callable[[Path, Path], None] | None = None,
-) -> Variant:
+def wrapped(kbuild: Kbuild, method: str, parts: Iterable[str], profile: Path | None = None) -> Variant:
     """`parts` are the files of kbuild-wrappers/ that this build depends on, beside the method's script."""
     inputs = {name: KBUILD_WRAPPERS / name for name in ("kpgo-cc", f"{method}.sh", *parts)}
     compiler, linker = map(kbuild.llvm.tool, ("clang", "ld.lld")) if kbuild.llvm else ("gcc", "ld")
     variables = {"CC": f"kpgo-cc {compiler}"} | ({"LD": f"kpgo-ld {linker}"} if "kpgo-ld" in inputs else {})
     # The wrappers are found through PATH, because make would split a path that has a space in it.
     search_path = os.pathsep.join([str(KBUILD_WRAPPERS), *os.get_exec_path()])
-
-    def note(objects: Path, folder: Path) -> None:
-        _note_placement(objects, folder)
-        if take_notes:
-            take_notes(objects, folder)
-
     return Variant(
         variables=variables,
         env={"PATH": search_path, "KPGO_METHOD": method, "KPGO_PROFILE": str(profile or "")}
         | dict.fromkeys(_SETTINGS, ""),
         identity={name: content_digest(path) for name, path in inputs.items()}
         | {f"profile{path.suffix}": content_digest(path) for path in (files_of(profile) if profile else [])},
-        take_notes=note,
+        take_notes=[_note_placement],
     )
+
+
+def noting(variant: Variant, take_notes: Callable[[Path, Path], None]) -> Variant:
+    return replace(variant, take_notes=[*variant.take_notes, take_notes])
 
 
 def with_setting(variant: Variant, name: str, value: str, identity: str | None = None) -> Variant:
@@ -73,12 +65,20 @@ def with_setting(variant: Variant, name: str, value: str, identity: str | None =
 
 
 def files_of(compiler_input: Path) -> list[Path]:
-    """With the list of trained files, where there is one."""
-    return [path for path in (compiler_input, trained_files(compiler_input)) if path.exists()]
+    """With the files beside it that the wrappers read."""
+    return [
+        path
+        for path in (compiler_input, trained_files(compiler_input), own_options(compiler_input))
+        if path.exists()
+    ]
 
 
 def trained_files(compiler_input: Path) -> Path:
     return Path(f"{compiler_input}.files")
+
+
+def own_options(compiler_input: Path) -> Path:
+    return Path(f"{compiler_input}.options")
 
 
 def _note_placement(objects: Path, folder: Path) -> None:

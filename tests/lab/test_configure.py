@@ -3,7 +3,8 @@ import pytest
 from klab.config import parse_config, read_config
 from klab.configure import SERVER_CONFIG, Cause, configure, require_x86_64
 from klab.errors import InputError
-from klab.named_files import named_file_digests
+from klab.kbuild import Kbuild
+from klab.named_files import named_file_digests, without_absent_keys
 
 
 def configure_fragment(kbuild, text, **options):
@@ -72,3 +73,35 @@ def test_a_named_key_must_exist_and_counts_by_its_contents(tmp_path):
 def test_other_architectures_are_refused(text):
     with pytest.raises(InputError, match="only x86-64"):
         require_x86_64(parse_config(text, "mine"))
+
+
+KEYS = """CONFIG_MODULE_SIG=y
+CONFIG_MODULE_SIG_KEY="{0}vendor/key.pem"
+CONFIG_SYSTEM_TRUSTED_KEYS="{0}vendor/trusted.pem"
+CONFIG_SYSTEM_REVOCATION_KEYS="{0}vendor/revoked.pem"
+"""
+
+
+def test_a_distributions_absent_keys_are_replaced_but_never_its_revocations(tmp_path):
+    config = parse_config(KEYS.format(""), "theirs")
+    stand_ins = {
+        "MODULE_SIG_KEY": '"certs/signing_key.pem"',
+        "MODULE_SIG_ALL": "y",
+        "SYSTEM_TRUSTED_KEYS": '""',
+    }
+    assert without_absent_keys(config, tmp_path, set()) == stand_ins
+    allowed = without_absent_keys(config, tmp_path, {"SYSTEM_REVOCATION_KEYS"})
+    assert allowed == stand_ins | {"SYSTEM_REVOCATION_KEYS": '""'}
+    assert without_absent_keys(parse_config(KEYS.format("/home/"), "mistyped"), tmp_path, set()) == {}
+    (tmp_path / "vendor").mkdir()
+    (tmp_path / "vendor/key.pem").touch()
+    assert without_absent_keys(config, tmp_path, set()) == {"SYSTEM_TRUSTED_KEYS": '""'}
+
+
+def test_the_pin_of_a_signing_key_is_in_no_recipe(kbuild, monkeypatch):
+    monkeypatch.setenv("KBUILD_SIGN_PIN", "secret")
+    monkeypatch.setenv("KBUILD_BUILD_USER", "packager")
+    fresh = Kbuild(kbuild.source, kbuild.llvm, kbuild.cache)
+    stored = f"{fresh.recipe()} {fresh.exported()}"
+    assert "packager" in stored
+    assert "secret" not in stored

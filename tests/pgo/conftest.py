@@ -63,7 +63,8 @@ class Toy:
         objects = self.folder / name
         self.compile(objects, variant)
         shutil.copy(objects / "kernel/work.o", objects / "vmlinux.o")
-        variant.take_notes(objects, objects)
+        for take_notes in variant.take_notes:
+            take_notes(objects, objects)
         return Kernel(objects)
 
     def train(self, threads=1, requests=10_000, name="toy"):

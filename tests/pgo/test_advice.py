@@ -5,9 +5,11 @@ import pytest
 
 from klab.config import read_config
 from klab.configure import SERVER_CONFIG, configure
+from klab.machines.emulator import Emulator
 from klab.workload import load_job
 from kpgo.advice import advise
 from kpgo.output import claim
+from kpgo.trials import Trial
 
 
 @pytest.fixture(scope="module")
@@ -16,13 +18,13 @@ def server(kbuild):
 
 
 def test_no_defence_or_feature_goes_by_default(kbuild, server):
-    assert advise(kbuild, server, [load_job("redis")], []).config == server
+    assert advise(kbuild, server, [Trial(load_job("redis"), Emulator(kbuild.cache))], []).config == server
 
 
 def test_what_is_allowed_goes_unless_a_workload_names_it(kbuild, server):
     redis = load_job("redis")
     job = replace(redis, workload=msgspec.structs.replace(redis.workload, options=["MEMCG"]))
-    advised = advise(kbuild, server, [job], ["memcg", "hardened-usercopy"])
+    advised = advise(kbuild, server, [Trial(job, Emulator(kbuild.cache))], ["memcg", "hardened-usercopy"])
     before, after = (read_config(path).values for path in (server, advised.config))
     assert {symbol for symbol in before | after if before.get(symbol, "n") != after.get(symbol, "n")} == {
         "HARDENED_USERCOPY"

@@ -7,6 +7,7 @@ import pytest
 from msgspec.structs import replace
 
 from klab.cache import Cache
+from klab.config import format_config, parse_config
 from klab.machines.emulator import Emulator
 from klab.machines.hardware import Hardware
 from klab.symbols import Symbol, parse_symbols
@@ -88,16 +89,22 @@ def test_only_a_training_that_can_be_repeated_is_traced(tmp_path):
     emulator, lebench = Emulator(Cache(tmp_path)), load_job("lebench", "training")
     here = Training("lebench", lebench.load.description, emulator.describe(), 0.25, ["poll"])
 
-    def traced(*trainings):
+    def traced(*trainings, config="CONFIG_64BIT=y"):
         profile = Profile(method="clang", origin=Origin(), trainings=list(trainings), functions=[])
-        return [
-            (job.workload.tests, share) for job, share in Tracing.like_training(profile, [], emulator).jobs
-        ]
+        trials = Tracing.like_training(profile, [], emulator, parse_config(config, "config")).trials
+        return [(trial.name, trial.job.workload.tests, trial.weight) for trial in trials]
 
-    assert traced(here, replace(here, tests=["select"])) == [(["poll", "select"], 0.5)]
-    with_disk = Emulator(Cache(tmp_path), Hardware(disk=True)).describe()
+    assert traced(here, replace(here, tests=["select"])) == [("lebench", ["poll", "select"], 0.5)]
+    disk = Hardware(disk=True)
+    with_disk = Emulator(Cache(tmp_path), disk).describe()
     for other in {"machine": with_disk}, {"machine": "root@db1"}, {"load": "my own"}, {"workload": "mine"}:
         assert traced(here, replace(here, **other)) == []
+    drivers = format_config(dict.fromkeys(disk.options(), "m"))
+    assert traced(here, replace(here, machine=with_disk), config=drivers)[1] == (
+        "lebench+virtio",
+        ["poll"],
+        0.25,
+    )
 
 
 class Linked:
@@ -109,7 +116,7 @@ class Linked:
         toy.compile(self.objects, self.variant, "-flto")
         (self.objects / "arch/x86/kernel").mkdir(parents=True)
         (self.objects / "arch/x86/kernel/vmlinux.lds").write_text("SECTIONS { .text : { *(.text .text.*) } }")
-        (self.objects / ".config").write_text("CONFIG_64BIT=y\n")
+        (self.objects / ".config").write_text("CONFIG_LTO_CLANG_FULL=y\n")
 
     def link(self, **settings):
         """The messages, and the code symbols in address order."""
@@ -126,7 +133,7 @@ class Linked:
 
 def test_the_linker_takes_a_layout_until_the_code_changes(make_toy, tmp_path):
     linked = Linked(make_toy("clang"))
-    _, symbols = linked.link(KPGO_MAP_BLOCKS="yes")
+    _, symbols = linked.link()
     assert b".llvm_bb_addr_map" not in subprocess.check_output(["readelf", "-SW", linked.objects / "vmlinux"])
     blocks = layout.placed_blocks(parse_block_map((linked.objects / ".kpgo-blocks").read_bytes()), symbols)
     [entry] = [placed for placed in blocks if placed.function == "at_boot" and placed.is_entry]
@@ -140,6 +147,14 @@ def test_the_linker_takes_a_layout_until_the_code_changes(make_toy, tmp_path):
     assert follows_layout(symbols) == (False, False)
     messages, symbols = linked.link(KPGO_LAYOUT=tmp_path)
     assert (messages, follows_layout(symbols)) == ("", (True, True))
+
+    with (linked.objects / ".config").open("a") as config:
+        config.write(
+            'CONFIG_LOCALVERSION="-mine"\nCONFIG_MODULE_SIG_KEY="mine.pem"\nCONFIG_RUSTC_VERSION=1\n'
+        )
+    messages, symbols = linked.link(KPGO_LAYOUT=tmp_path, KCFLAGS="-fdebug-prefix-map=/build/=")
+    assert (messages, follows_layout(symbols)) == ("", (True, True))
+    assert "the layout is dropped" in linked.link(KPGO_LAYOUT=tmp_path, KCFLAGS="-O3")[0]
 
     source = linked.toy.source
     source.write_text(source.read_text().replace("keep(0);", "if (rounds & 1) keep(0);"))

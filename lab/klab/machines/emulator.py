@@ -46,7 +46,7 @@ class Emulator(Machine):
     @property
     def repeatable(self) -> bool:
         """Devices answer in the host's time."""
-        return not (self.hardware.disk or self.hardware.net)
+        return not self.hardware.has_devices
 
     def describe(self) -> str:
         simulated = ", with a data cache and TLB" if self.data_cache else ""

@@ -17,11 +17,15 @@ class Hardware:
     disk: bool = False  # the working directory is ext4 on a virtio disk
     net: bool = False  # the load comes from the host, over virtio-net
 
+    @property
+    def has_devices(self) -> bool:
+        return self.disk or self.net
+
     def options(self) -> dict[str, str]:
         """Each option, with its module where it can be one."""
         return {
             **({"SMP": ""} if self.vcpus > 1 else {}),
-            **(_BUS if self.disk or self.net else {}),
+            **(_BUS if self.has_devices else {}),
             **(_DISK if self.disk else {}),
             **(_NET if self.net else {}),
         }

@@ -19,7 +19,7 @@ from klab.machines.hardware import Hardware
 from klab.scripts import Overlay, audit_overlay, settings_script, workload_scripts
 from klab.subject import Subject
 from klab.textfile import MIB
-from klab.tools import BOOT_NEEDS, QEMU, Need, qemu_version, require
+from klab.tools import BOOT_NEEDS, MKE2FS, QEMU, qemu_version, require
 from klab.workload import Job
 
 # On one CPU, the kernel would otherwise patch out the lock prefixes that every real server pays for.
@@ -27,7 +27,6 @@ from klab.workload import Job
 BOOT_LINE = "console=ttyS0 earlyprintk=ttyS0 panic=-1 log_buf_len=1M noreplace-smp cryptomgr.notests"
 NO_APIC_TIMER = "nolapic_timer"
 
-_MKE2FS = Need("mke2fs", "e2fsprogs")
 _DISK_SIZE = "4G"  # sparse
 # What a kernel's threads still do after the boot would count as the workload's.
 _WAIT_UNTIL_IDLE = """for _ in $(seq 100); do
@@ -120,7 +119,7 @@ def make_guest(
     """Shell text: `afterwards` adds files to the report, and `around_load` runs before and after a load."""
     if not subject.kernel:
         raise InputError("name a kernel to boot", "or measure the running one with --machine local")
-    require([*BOOT_NEEDS, *[_MKE2FS] * hardware.disk])
+    require([*BOOT_NEEDS, *[MKE2FS] * hardware.disk])
     if hardware.net and not (job.workload.port and job.kind == "server"):
         raise InputError(f"--net needs a server with a `port`, which {job.name} is not")
     options = job.options | hardware.options()
@@ -154,5 +153,5 @@ def make_guest(
 def _disk(folder: Path) -> list[str]:
     # Without lazy initialisation, no kernel thread writes tables during the load.
     options = ["-q", "-t", "ext4", "-E", "lazy_itable_init=0,lazy_journal_init=0", "-N", "120000"]
-    process.output_of([*require([_MKE2FS]), *options, folder / "disk", _DISK_SIZE])
+    process.output_of([*require([MKE2FS]), *options, folder / "disk", _DISK_SIZE])
     return ["-drive", "file=disk,format=raw,if=virtio,cache=unsafe"]

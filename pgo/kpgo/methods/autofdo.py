@@ -37,7 +37,11 @@ class AutoFdo(Method):
     input_name = "kernel.afdo"
 
     def training_variant(self, kbuild: Kbuild, config: KernelConfig) -> Variant:
-        return wrapped(kbuild, self.name, ["kpgo-ld"] if config.enabled("LTO") else [])
+        return self._wrapped(kbuild, ["kpgo-ld"] if config.enabled("LTO") else [])
+
+    def _wrapped(self, kbuild: Kbuild, parts: Sequence[str], profile: Path | None = None) -> Variant:
+        """Samples in a module are read through its line tables."""
+        return replace(wrapped(kbuild, self.name, parts, profile), strips_modules=False)
 
     def train(
         self, kernel: Kernel, job: Job, emulator: Emulator, origin: Origin, training: Training
@@ -75,7 +79,7 @@ class AutoFdo(Method):
         path.write_bytes(profile.samples)
 
     def optimized_variant(self, kbuild: Kbuild, compiler_input: Path) -> Variant:
-        return wrapped(kbuild, self.name, ["kpgo-ld", "kpgo-fix-object", PROBED_FUNCTIONS], compiler_input)
+        return self._wrapped(kbuild, ["kpgo-ld", "kpgo-fix-object", PROBED_FUNCTIONS], compiler_input)
 
     def matching(self, profile: Profile, baseline: Kernel, optimized: Kernel) -> list[Function]:
         """Samples carry no checksum, so this goes by name alone."""

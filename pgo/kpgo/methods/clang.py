@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from klab import process
@@ -11,9 +11,15 @@ from kpgo.formats import llvm_counts
 from kpgo.formats.counters import Note
 from kpgo.methods.instrumented import Instrumented, worth_using
 from kpgo.profile import Function, Profile
-from kpgo.wrappers import PROBED_FUNCTIONS, trained_files, wrapped
+from kpgo.wrappers import PROBED_FUNCTIONS, own_options, trained_files
 
 _LISTED = re.compile(r"^Funcname=(\S+), Hash=(\d+) in building (\S+)$", re.MULTILINE)
+
+# LLVM takes the counters that make up this share as hot, and inlines there.
+_HOT_SHARE = 0.99
+# Several workloads make so many of them hot that the code would grow by more than a tenth.
+_FUNCTIONS_PER_HOT_COUNTER = 14
+_FEWEST_HOT_COUNTERS = 1200  # what one server needs
 
 
 class Clang(Instrumented):
@@ -42,6 +48,8 @@ class Clang(Instrumented):
         # An imported profile does not know its files, and then each file gets it.
         if all(files := {function.compiled_in for function in functions}):
             trained_files(path).write_text("".join(f"{file}\n" for file in sorted(files)))
+        if hot_count := _raised_hot_count(functions, profile.origin.function_count):
+            own_options(path).write_text(f"-mllvm -profile-summary-hot-count={hot_count}\n")
 
     def optimized_variant(self, kbuild: Kbuild, compiler_input: Path) -> Variant:
         parts = [
@@ -52,7 +60,14 @@ class Clang(Instrumented):
             "clang-link.options",
             PROBED_FUNCTIONS,
         ]
-        return wrapped(kbuild, self.name, parts, compiler_input, self._note_taker(kbuild))
+        return self._wrapped(kbuild, parts, compiler_input)
+
+
+def _raised_hot_count(functions: Sequence[Function], functions_in_kernel: int) -> int | None:
+    """None where LLVM's own limit leaves few enough counters hot."""
+    counts = sorted((count for function in functions for count in function.counts), reverse=True)
+    most = max(functions_in_kernel // _FUNCTIONS_PER_HOT_COUNTER, _FEWEST_HOT_COUNTERS)
+    return counts[most] if functions_in_kernel and sum(counts[:most]) < _HOT_SHARE * sum(counts) else None
 
 
 def _name_hash(name: str) -> int:

@@ -15,7 +15,6 @@ from kpgo.formats import gcov
 from kpgo.formats.counters import Note, counters_of
 from kpgo.methods.instrumented import Instrumented, worth_using
 from kpgo.profile import Function, Profile
-from kpgo.wrappers import wrapped
 
 
 class Gcc(Instrumented):
@@ -33,7 +32,7 @@ class Gcc(Instrumented):
         write_data_files(profile.functions, kbuild.source.tree, path)
 
     def optimized_variant(self, kbuild: Kbuild, compiler_input: Path) -> Variant:
-        return wrapped(kbuild, self.name, ["gcc.options"], compiler_input, self._note_taker(kbuild))
+        return self._wrapped(kbuild, ["gcc.options"], compiler_input)
 
     def matching(self, profile: Profile, baseline: Kernel, optimized: Kernel) -> list[Function]:
         given = replace(profile, functions=_heaviest_versions(profile.functions))

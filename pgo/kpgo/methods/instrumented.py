@@ -1,10 +1,9 @@
 """What Clang's and GCC's instrumented methods share: the runtime, its dump, and adding up counters."""
 
 import dataclasses
-import os
 from abc import abstractmethod
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial, reduce
 from itertools import zip_longest
 from operator import or_
@@ -25,7 +24,7 @@ from klab.workload import Job
 from kpgo.formats.counters import Note, functions_of, read_dump
 from kpgo.methods.base import Method
 from kpgo.profile import Function, Origin, Profile, Training
-from kpgo.wrappers import wrapped
+from kpgo.wrappers import noting, wrapped
 
 COUNTERS_FILE = "/proc/kpgo"
 START, STOP = (f"echo {command} >{COUNTERS_FILE}" for command in ("start", "stop"))
@@ -58,8 +57,10 @@ class Instrumented(Method):
     def notes_in(self, objects: Path, tree: Path) -> Iterator[Note]:
         """Each function that the compiler listed in a build."""
 
-    def _note_taker(self, kbuild: Kbuild) -> Callable[[Path, Path], None]:
-        return partial(self._take_notes, kbuild.source.tree)
+    def _wrapped(self, kbuild: Kbuild, parts: Sequence[str], profile: Path | None = None) -> Variant:
+        return noting(
+            wrapped(kbuild, self.name, parts, profile), partial(self._take_notes, kbuild.source.tree)
+        )
 
     def _take_notes(self, tree: Path, objects: Path, folder: Path) -> None:
         (folder / NOTES).write_bytes(
@@ -67,9 +68,9 @@ class Instrumented(Method):
         )
 
     def training_variant(self, kbuild: Kbuild, config: KernelConfig) -> Variant:
-        variant = wrapped(kbuild, self.name, self.training_parts, None, self._note_taker(kbuild))
+        variant = self._wrapped(kbuild, self.training_parts)
         # Its modules load into no other kernel, so they must not be installed over another's.
-        release = {"LOCALVERSION": f"{os.environ.get('LOCALVERSION', '')}-instrumented"}
+        release = {"LOCALVERSION": f"{kbuild.environment.get('LOCALVERSION', '')}-instrumented"}
         return dataclasses.replace(
             variant, variables={**variant.variables, **_ONLY_WARN}, env={**variant.env, **release}
         )

@@ -1,0 +1,12 @@
+# Every make of a packaging target reads this, through MAKEFILES. It puts the profile beside the modules,
+# which is the one folder that every format packs whole.
+ifneq ($(and $(INSTALL_MOD_PATH),$(if $(KBUILD_EXTMOD),,yes)),)
+.PHONY: kpgo-ship-profile
+__modinst: kpgo-ship-profile
+kpgo-ship-profile:
+	install -D -m 644 -t $(MODLIB)/kpgo $(KPGO_SHIPPED)/*
+# DKMS tells the compiler from .config, which the rpm of the headers would lack.
+ifdef KPGO_HEADERS
+	$(if $(CONFIG_MODULES),install -D -m 644 -t $(INSTALL_MOD_PATH)/$(KPGO_HEADERS)/$(KERNELRELEASE) .config)
+endif
+endif

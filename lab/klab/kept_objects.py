@@ -1,0 +1,57 @@
+"""The objects of a config's last build, kept so that it can be linked again or packaged."""
+
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path
+
+from klab.cache import file_digest
+from klab.kbuild import Kbuild
+from klab.kernel import Kernel
+from klab.named_files import GENERATED_KEY
+
+
+@dataclass(frozen=True)
+class KeptObjects:
+    workspace: Path  # Kbuild leaves packages here, above the objects
+
+    @property
+    def folder(self) -> Path:
+        return self.workspace / "objects"
+
+    @property
+    def _label(self) -> Path:
+        return self.workspace / "vmlinux.sha256"
+
+    def emptied(self) -> Path:
+        shutil.rmtree(self.workspace)
+        self.folder.mkdir(parents=True)
+        return self.folder
+
+    def used_by(self, kbuild: Kbuild) -> Kbuild:
+        """Its first build starts from nothing, so that the log has every warning, and the next goes on."""
+        emptied_once = cache(self.emptied)
+
+        def objects() -> Path:
+            self._label.unlink(missing_ok=True)
+            return emptied_once()
+
+        return replace(kbuild, objects=objects)
+
+    def label(self, objects: Path, folder: Path) -> None:
+        self._label.write_text(file_digest(Kernel(folder).vmlinux))
+
+    def are_of(self, kernel: Kernel) -> bool:
+        return self._label.exists() and self._label.read_text() == file_digest(kernel.vmlinux)
+
+
+@contextmanager
+def kept_objects(kbuild: Kbuild, config: Path) -> Iterator[KeptObjects]:
+    with kbuild.cache.workspace("objects", {**kbuild.recipe(), "config": file_digest(config)}) as workspace:
+        kept = KeptObjects(workspace)
+        try:
+            yield kept
+        finally:
+            (kept.folder / GENERATED_KEY).unlink(missing_ok=True)

@@ -1,0 +1,122 @@
+"""`kpgo package`: the validated kernel, through the kernel's own packaging targets."""
+
+import re
+import shutil
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from klab import progress
+from klab.cache import Cache, file_digest
+from klab.errors import InputError, VerdictError
+from klab.kbuild import Kbuild
+from klab.kept_objects import KeptObjects, kept_objects
+from klab.kernel import Kernel
+from klab.machines.emulator import RECORDING, Emulator
+from klab.machines.hardware import Hardware
+from klab.open_kernel import open_packages
+from klab.source import open_source
+from klab.subject import Subject
+from klab.symbols import function_sizes
+from klab.tools import BOOT_NEEDS, BUILD_NEEDS, Llvm, compiler_line, option_needs, require
+from klab.workload import command_job
+from kpgo import output
+from kpgo.compilers import clang_release
+from kpgo.export import write_checksums
+from kpgo.package_formats import FORMATS, Packaging
+from kpgo.pipeline import profiled_variant
+from kpgo.relink import with_layout
+from kpgo.shipping import generates_key, inputs_digest
+from kpgo.stored import FILE_NAME, RECORD_NAME, read_profile
+from kpgo.trials import can_run
+
+
+@dataclass(frozen=True)
+class Packaged:
+    files: list[Path]
+    identical: bool  # to the validated vmlinux, bit for bit
+
+
+def make_packages(built: output.Built, names: Sequence[str], source: Path | None) -> Packaged:
+    kbuild, config = _kbuild_of(built, names, source), built.optimized.folder / "config"
+    profile = read_profile(built.profile_folder)
+    lto_added = built.optimized.config().enabled("LTO") and not built.baseline.config().enabled("LTO")
+    variant = with_layout(profiled_variant(kbuild, profile, lto_added)[1], profile.layout, kbuild.cache)
+    with kept_objects(kbuild, config) as kept:
+        if not kept.are_of(built.optimized):
+            progress.note("The cache lacks this kernel's objects, so it is compiled again")
+            shutil.copyfile(config, kept.emptied() / ".config")
+        elif generates_key(built.optimized.config()):
+            progress.note("The signing key was thrown away, so the kernel is linked again with a new one")
+        packaging = Packaging(kbuild, variant, kept, built.optimized, _profile_to_ship(built, kept))
+        packaging.log.unlink(missing_ok=True)
+        packaging.make("Building the kernel", "all")
+        rebuilt = Kernel(kept.folder)
+        _require_same_code(rebuilt, built.optimized)
+        kept.label(kept.folder, built.optimized.folder)
+        files = []
+        for name in names:
+            packages = FORMATS[name].make(packaging)
+            _require_boot([path for path in packages if not FORMATS[name].is_debug(path)], kbuild.cache)
+            files += built.receive(packages)
+        return Packaged(files, file_digest(rebuilt.vmlinux) == file_digest(built.optimized.vmlinux))
+
+
+def _kbuild_of(built: output.Built, names: Sequence[str], source: Path | None) -> Kbuild:
+    report, config = built.report, built.optimized.config()
+    llvm = None if report.profile.method == "gcc" else Llvm.find(clang_release(report.compiler))
+    for name in names:
+        FORMATS[name].require_possible(report.kernel_version)
+    needs = [*BUILD_NEEDS, *BOOT_NEEDS, *(llvm.needs() if llvm else []), *option_needs(config)]
+    require(dict.fromkeys([*needs, *(need for name in names for need in FORMATS[name].needs)]))
+    again = f"`kpgo build --profile {built.folder}` validates it again"
+    if compiler_line(llvm) != report.compiler:
+        raise InputError(
+            f"the kernel was validated with {report.compiler}, and this is {compiler_line(llvm)}",
+            again,
+        )
+    if not (source := source or Path(report.source)).exists():
+        raise InputError(f"the source was {source}, which is gone", "say with --source where it is now")
+    cache = Cache.default()
+    kbuild = Kbuild(open_source(source, cache), llvm, cache, environment=report.environment)
+    if inputs_digest(kbuild, config) != report.inputs_sha256:
+        raise InputError(f"{source}, or a file that the config names, is not as it was when validated", again)
+    return kbuild
+
+
+def _profile_to_ship(built: output.Built, kept: KeptObjects) -> Path:
+    folder = kept.workspace / "profile"
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir()
+    for name in FILE_NAME, RECORD_NAME:
+        shutil.copyfile(built.profile_folder / name, folder / name)
+    write_checksums(folder)
+    return folder
+
+
+def _require_same_code(rebuilt: Kernel, validated: Kernel) -> None:
+    """By sizes, because a new key's certificate changes some bits and may move addresses."""
+    before, after = function_sizes(validated), function_sizes(rebuilt)
+    if differing := sorted({name for name, _ in (before - after) + (after - before)}):
+        raise VerdictError(
+            f"this is not the validated kernel: {len(differing)} functions differ, such as {differing[0]}",
+            "the tools have changed; `kpgo build --profile` validates it again",
+        )
+
+
+def _require_boot(packages: Sequence[Path], cache: Cache) -> None:
+    """From a disk driver too where there is one, which loads the package's modules."""
+    kernel, disk = open_packages(packages, cache), Hardware(disk=True)
+    config = kernel.known_config()
+    emulator = Emulator(cache, disk if config and can_run(config, disk) else Hardware())
+    listing = "/proc/modules" if config and config.enabled("MODULES") else "/dev/null"
+    with progress.step("Booting the kernel from those packages"):
+        run = emulator.record(Subject(packages[0].name, kernel), command_job(":", []), ":", ":", listing)
+    if (
+        config
+        and config.enabled("MODULE_SIG_ALL")
+        and re.search(r"\(\w*E\w*\)", (run / RECORDING).read_text())
+    ):
+        raise VerdictError(
+            f"the kernel in {packages[0].name} does not accept the signatures of its own modules"
+        )
