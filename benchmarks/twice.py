@@ -37,14 +37,18 @@ REFERENCE = Path(__file__).with_name("reference.config")
 METRICS = (INSTRUCTIONS, CYCLES, "taken_branches", "icache_misses")
 
 
-def build_all(fragment: Path, jobs: Sequence[Job], quick: bool, with_peer: bool) -> dict[str, Kernel]:
+def build_all(
+    fragment: Path, jobs: Sequence[Job], quick: bool, size_limit: bool, with_peer: bool
+) -> dict[str, Kernel]:
     cache = Cache.default()
     kbuild, emulator = Kbuild(open_source(DISTRIBUTION_SOURCE, cache), Llvm.find(), cache), Emulator(cache)
     needed = [symbol for job in jobs for symbol in job.options]
     config = configure(kbuild, read_config(fragment), "tinyconfig", also_needed=needed).path
     trials = [Trial(job, emulator, 1 / len(jobs)) for job in jobs]
     profile, _ = train(METHODS[DEFAULT_METHOD], kbuild, config, trials)
-    ours = optimize(kbuild, config, profile, Tracing([] if quick else trials, "--quick"))
+    ours = optimize(
+        kbuild, config, profile, Tracing([] if quick else trials, "--quick"), size_limit=size_limit
+    )
     peer = {"peer": build_peer(kbuild, config, jobs)} if with_peer else {}
     return {"plain": ours.baseline, **peer, "ours": ours.optimized}
 
@@ -67,10 +71,11 @@ def print_comparison(title: str, comparison: Comparison) -> None:
 @click.option("--cpu", default=CPU, help="For measuring only, as is --icache-kib.")
 @click.option("--icache-kib", type=click.Choice([8, 16, 32, 64, 128]), default=ICACHE_KIB)
 @click.option("--quick", is_flag=True, help="Ours without its layout.")
+@click.option("--size-limit/--no-size-limit", default=True)
 @click.option("--peer/--no-peer", default=True)
 def main(**options: Any) -> None:
     training = [load_job(name, "training") for name in options["trained"]]
-    kernels = build_all(options["config"], training, options["quick"], options["peer"])
+    kernels = build_all(options["config"], training, options["quick"], options["size_limit"], options["peer"])
     emulator = replace(Emulator(Cache.default()), cpu=options["cpu"], icache_kib=options["icache_kib"])
     jobs = [load_job(name, options["load"]) for name in options["measure"]]
     subjects = [Subject(name, kernel) for name, kernel in kernels.items()]

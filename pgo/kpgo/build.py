@@ -58,7 +58,7 @@ def build_and_validate(
             profile, [t.job for t in request.training], request.emulator, baseline.config()
         )
     )
-    build = optimize(kbuild, config, profile, tracing, options["lto"])
+    build = optimize(kbuild, config, profile, tracing, options["lto"], options["size_limit"])
     original = None
     if config != configured.path:
         original = build_kernel(kbuild, configured.path, "the kernel without the fixes")
@@ -77,6 +77,7 @@ def build_and_validate(
         config_changes=configured.changes,
         lto=build.lto,
         layout=build.layout_outcome,
+        size_limit=options["size_limit"],
         kcflags=kbuild.environment.get("KCFLAGS", ""),
         profile=ProfileRecord.of(profile, content_digest(build.compiler_input)),
         profile_match=build.match,

@@ -96,6 +96,12 @@ validation_options = group(
         type=click.Choice(["full", "thin", "none"]),
         help="What to add to a config without LTO.  [default: full for clang, thin for autofdo]",
     ),
+    click.option(
+        "--size-limit/--no-size-limit",
+        default=True,
+        show_default=True,
+        help="Inline less where the code would grow by more than a tenth, as with several workloads.",
+    ),
     click.option("--quick", is_flag=True, help="Skip the second round, which lays out the code by a trace."),
     click.option(
         "--seeds",

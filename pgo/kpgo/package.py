@@ -41,7 +41,8 @@ def make_packages(built: output.Built, names: Sequence[str], source: Path | None
     kbuild, config = _kbuild_of(built, names, source), built.optimized.folder / "config"
     profile = read_profile(built.profile_folder)
     lto_added = built.optimized.config().enabled("LTO") and not built.baseline.config().enabled("LTO")
-    variant = with_layout(profiled_variant(kbuild, profile, lto_added)[1], profile.layout, kbuild.cache)
+    _, variant = profiled_variant(kbuild, profile, lto_added, built.report.size_limit)
+    variant = with_layout(variant, profile.layout, kbuild.cache)
     with kept_objects(kbuild, config) as kept:
         if not kept.are_of(built.optimized):
             progress.note("The cache lacks this kernel's objects, so it is compiled again")

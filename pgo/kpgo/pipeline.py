@@ -19,7 +19,7 @@ from kpgo.methods.base import Method
 from kpgo.profile import Function, Profile
 from kpgo.relink import Tracing, build_laid_out
 from kpgo.training import training_kernel
-from kpgo.wrappers import noting, placement_of, with_setting
+from kpgo.wrappers import noting, own_options, placement_of, with_setting
 
 
 @dataclass(frozen=True)
@@ -47,17 +47,22 @@ def baseline_kernel(method: Method, kbuild: Kbuild, config: Path) -> Kernel:
     return training_kernel(method, kbuild, config)
 
 
-def profiled_variant(kbuild: Kbuild, profile: Profile, lto_added: bool) -> tuple[Path, Variant]:
+def profiled_variant(
+    kbuild: Kbuild, profile: Profile, lto_added: bool, size_limit: bool
+) -> tuple[Path, Variant]:
     """The profile as the compiler reads it, and the build that uses it."""
     method = METHODS[profile.method]
 
     def write_input(folder: Path) -> None:
         method.write_input(profile, kbuild, folder / method.input_name)
+        if not size_limit:
+            own_options(folder / method.input_name).unlink(missing_ok=True)
 
     recipe = {
         "profile": profile.digest,
         "tree": str(kbuild.source.tree),
         "compiler": kbuild.compiler,
+        "size limit": size_limit,
         "kpgo": version("kpgo"),
     }
     compiler_input = kbuild.cache.entry("profiles", recipe, write_input) / method.input_name
@@ -73,13 +78,18 @@ def profiled_variant(kbuild: Kbuild, profile: Profile, lto_added: bool) -> tuple
 
 
 def optimize(
-    kbuild: Kbuild, config: Path, profile: Profile, tracing: Tracing, lto: str | None = None
+    kbuild: Kbuild,
+    config: Path,
+    profile: Profile,
+    tracing: Tracing,
+    lto: str | None = None,
+    size_limit: bool = True,
 ) -> Build:
     method = METHODS[profile.method]
     optimized_config, outcome = with_lto(kbuild, config, lto or method.default_lto)
     progress.note(f"LTO: {outcome}")
     baseline = baseline_kernel(method, kbuild, config)
-    compiler_input, variant = profiled_variant(kbuild, profile, optimized_config != config)
+    compiler_input, variant = profiled_variant(kbuild, profile, optimized_config != config, size_limit)
     with kept_objects(kbuild, optimized_config) as kept:
         keeping, labelled = kept.used_by(kbuild), noting(variant, kept.label)
         if method.takes_layout and read_config(optimized_config).enabled("LTO_CLANG_FULL"):

@@ -97,6 +97,7 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
     config_changes: list[Change]
     lto: str
     layout: str = ""
+    size_limit: bool = False
     kcflags: str
     profile: ProfileRecord
     profile_match: float | None = None

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
-from elftools.elf.elffile import ELFFile
 
+from klab.cache import file_digest
 from klab.kernel import Kernel
 from kpgo.cli import main
 
@@ -50,22 +50,14 @@ def test_the_kernel_is_laid_out_and_keeps_its_probes(built):
     assert any(problem.startswith("tcp_poll:") for problem in checks["inlined away"]["problems"])
 
 
-def code(vmlinux):
-    with vmlinux.open("rb") as file:
-        return ELFFile(file).get_section_by_name(".text").data()
-
-
-def test_plain_make_builds_the_same_code_from_the_stored_files(built, kernel_tree, tmp_path):
+def test_plain_make_builds_the_same_kernel_from_the_stored_files(built, kernel_tree, tmp_path):
     output, _ = built
     stored = (output / "profile").rename(tmp_path / "moved profile")
     (objects := tmp_path / "objects").mkdir()
     (objects / ".config").write_text((output / "optimized/config").read_text())
-    # The banner's length moves the data that the code refers to.
-    stamps = {"TIMESTAMP": "2000-01-01 00:00:00 UTC", "USER": "klab", "HOST": "klab", "VERSION": "1"}
-    env = os.environ | {f"KBUILD_BUILD_{name}": value for name, value in stamps.items()}
     command = [stored / "make", "-s", "-C", kernel_tree, f"O={objects}", f"-j{os.cpu_count()}", "vmlinux"]
-    subprocess.run(command, env=env, check=True)
-    assert code(objects / "vmlinux") == code(output / "optimized/vmlinux")
+    subprocess.run(command, check=True)
+    assert file_digest(objects / "vmlinux") == file_digest(output / "optimized/vmlinux")
 
 
 def test_advice_is_applied_only_as_allowed_and_counted_apart(build, built, tmp_path):

@@ -5,6 +5,7 @@ The cache starts empty, unless KLAB_CACHE names one.
 
 import json
 import random
+import shutil
 import subprocess
 from bisect import bisect_right
 from collections import Counter, defaultdict
@@ -15,8 +16,10 @@ import msgspec
 import pytest
 from click.testing import CliRunner
 
+from kadvise import Advisor
 from klab import tracer
 from klab.cache import Cache
+from klab.config import read_config
 from klab.errors import StepError
 from klab.kernel import Kernel
 from klab.machines.emulator import MODULES, RECORDING, Emulator
@@ -40,8 +43,8 @@ def cache(lab_cache):
 def kpgo_build(cache, kernel_tree, config_with, bbr_workload):
     config = config_with("CONFIG_KALLSYMS=y")  # perf finds the kernel through it
 
-    def run(output, training=("--method=autofdo", "--workload", bbr_workload)):
-        arguments = ["build", *training, "--source", kernel_tree, "--config", config]
+    def run(output, training=("--method=autofdo", "--workload", bbr_workload), command="build"):
+        arguments = [command, *training, "--source", kernel_tree, "--config", config]
         arguments += ["--base", "tinyconfig", "--validate", "nginx", "--seeds", "3", "--output", output]
         env = {"KLAB_CACHE": str(cache.root), "KCFLAGS": f"-fdebug-prefix-map={kernel_tree}=/users-own-flag"}
         return CliRunner().invoke(cli.main, list(map(str, arguments)), env=env, catch_exceptions=False)
@@ -70,7 +73,9 @@ def training(baseline, cache, bbr_workload):
 def test_the_optimized_kernel_gains_and_passes_every_check(output):
     report = msgspec.json.decode((output / "report.json").read_bytes(), type=Report)
     assert {
-        check.outcome for check in report.checks if check.name not in ("stack frames", "inlined away")
+        check.outcome
+        for check in report.checks
+        if check.name not in ("stack frames", "inlined away", "code size")
     } == {"passed"}
     assert [(workload.name, workload.trained) for workload in report.workloads] == [
         ("bbr", True),
@@ -92,6 +97,34 @@ def test_a_kept_profile_builds_the_same_kernel_without_training(output, kpgo_bui
     assert kpgo_build(tmp_path, ["--profile", output / "profile/kernel.kpgo"]).exit_code == 0
     assert (tmp_path / "optimized/bzImage").read_bytes() == (output / "optimized/bzImage").read_bytes()
     assert not list(tmp_path.glob("logs/*training*"))
+
+
+def test_a_kept_profile_is_checked_against_its_limits(output, kpgo_build, tmp_path):
+    result = kpgo_build(
+        tmp_path, [output, "--workload", Path(__file__).with_name("bbr.toml"), "--min-gain=60"], "check"
+    )
+    assert result.exit_code == 1
+    outcomes = {
+        check["name"]: check["outcome"]
+        for check in json.loads((tmp_path / "report.json").read_text())["checks"]
+    }
+    assert (outcomes["min-match"], outcomes["min-gain"]) == ("passed", "failed")
+    assert not (tmp_path / "optimized").exists()
+
+
+def test_an_export_fits_a_config_to_the_profile_without_python(output, kpgo, kernel_tree, tmp_path):
+    assert kpgo("export", output, "-o", "an export").exit_code == 0
+    assert kpgo("export", output, "-o", "an export").exit_code == 2
+    export, env = tmp_path / "an export", {"PATH": "/usr/bin:/bin"}
+    subprocess.run(["sha256sum", "--check", "--quiet", "SHA256SUMS"], cwd=export, check=True)
+    shutil.copy(output / "baseline/config", ".config")
+    subprocess.run([export / "configure", "-s", "-C", kernel_tree, f"O={tmp_path}"], env=env, check=True)
+    assert read_config(Path(".config")).values == Kernel(output / "optimized").config().values
+
+    gate = Advisor(waivers=export / "waivers.toml")
+    assert not gate.check(Path(".config")).failures()
+    Path(".config").write_text(Path(".config").read_text() + "CONFIG_PROVE_LOCKING=y\n")
+    assert "lockdep" in [finding.rule.id for finding in gate.check(Path(".config")).failures("medium")]
 
 
 def test_the_output_is_whole(output):

@@ -18,7 +18,7 @@ _LISTED = re.compile(r"^Funcname=(\S+), Hash=(\d+) in building (\S+)$", re.MULTI
 # LLVM takes the counters that make up this share as hot, and inlines there.
 _HOT_SHARE = 0.99
 # Several workloads make so many of them hot that the code would grow by more than a tenth.
-_FUNCTIONS_PER_HOT_COUNTER = 14
+_FUNCTIONS_PER_HOT_COUNTER = 10
 _FEWEST_HOT_COUNTERS = 1200  # what one server needs
 
 
