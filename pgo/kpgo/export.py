@@ -26,8 +26,8 @@ def export(built: Built, destination: Path) -> None:
     destination.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=destination.parent) as aside:
         folder = shutil.copytree(built.profile_folder, Path(aside, "export"))
+        write_checksums(folder)  # the glue is there to be edited
         _add_glue(built, folder)
-        write_checksums(folder)
         folder.rename(destination)
 
 
