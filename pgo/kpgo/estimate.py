@@ -1,6 +1,6 @@
 """How long a build takes and how much disk it needs, modelled from the size of its config.
 
-docs/packaging.md has the builds that the constants come from.
+docs/packaging.md says how far the constants have been checked.
 """
 
 import shutil
@@ -17,7 +17,7 @@ _FILES_PER_BUILT_IN_OPTION, _FILES_PER_MODULE = 1.35, 2.5
 _PROFILE_SLOWDOWN = 1.15
 _LINK_SHARE = 0.1  # of the core time that compiles vmlinux; links run on one core
 _SECONDS_PER_RUN = 15
-_BYTES_PER_FILE = {True: 1_500_000, False: 200_000}  # with and without debug information
+_BYTES_PER_FILE = {True: 1_000_000, False: 200_000}  # with and without debug information
 _PRODUCT_SHARE = 0.15  # of a build's objects
 _GUEST_BYTES = 500_000_000
 
