@@ -11,7 +11,8 @@ fingerprint() {
 	{
 		echo "$KERNELVERSION $KPGO_LTO" $(printf '%s\n' $KCFLAGS | grep -v -e -prefix-map=)
 		cat "$KPGO_PROFILE" "$wrappers/clang.options" "$wrappers/clang-link.options"
-		grep -E '^CONFIG_(CC_VERSION_TEXT|[A-Za-z0-9_]+=[^"])' .config | grep -vE '^CONFIG_(MODULE_SIG_ALL|RUSTC?_|BINDGEN_|PAHOLE_)'
+		grep -E '^CONFIG_(CC_VERSION_TEXT|[A-Za-z0-9_]+=[^"])' .config |
+			grep -vE '^CONFIG_(MODULE_SIG_ALL|RUST_IS_AVAILABLE|BINDGEN_|PAHOLE_)|RUSTC'
 		$AR t vmlinux.a | sed 's/$/.functions/' | xargs grep -hos '^Funcname=.*Hash=[0-9]*' || :
 	} | sha256sum
 }

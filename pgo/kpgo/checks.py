@@ -48,7 +48,9 @@ def _check(name: str, problems: Iterable[str], when_passed: str, when_failed: st
     return Check(name, "failed", when_failed, found) if found else Check(name, "passed", when_passed)
 
 
-def profile_fits(profile: Profile, matching: Sequence[Function], share: float, hot_share: float) -> Check:
+def profile_fits(
+    profile: Profile, matching: Sequence[Function], share: float, hot_share: float | None
+) -> Check:
     fitting = {(function.key, function.checksum) for function in matching}
     lost = sorted(
         (f for f in profile.functions if (f.key, f.checksum) not in fitting), key=lambda f: -f.weight
@@ -56,7 +58,10 @@ def profile_fits(profile: Profile, matching: Sequence[Function], share: float, h
     total = profile.weight
     by = "name" if profile.method == "autofdo" else "name and control flow"
     summary = f"{share:.1%} of its weight matches by {by}, "
-    summary += f"and {hot_share:.0%} of what was not inlined lies in .text.hot"
+    if hot_share is None:
+        summary += "and the code is the one that its layout was made for"
+    else:
+        summary += f"and {hot_share:.0%} of what was not inlined lies in .text.hot"
     if share >= _GOOD_MATCH:
         return Check("profile", "passed", summary)
     heaviest = [

@@ -29,7 +29,7 @@ class Build:
     profile: Profile
     compiler_input: Path
     matching: list[Function]
-    hot_share: float
+    hot_share: float | None
     lto: str
     kbuild: Kbuild
     variant: Variant
@@ -110,7 +110,8 @@ def optimize(
         profile=msgspec.structs.replace(profile, layout=layout),
         compiler_input=compiler_input,
         matching=matching,
-        hot_share=hot_share(first, matching),  # a layout marks functions as hot by itself
+        # A layout hides the compiler's marks, and a stored one fits only code that has had this check.
+        hot_share=None if layout and first == optimized else hot_share(first, matching),
         lto=outcome,
         variant=variant,
         kbuild=kbuild,

@@ -115,7 +115,11 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def reproducible(self) -> str:
-        return f"no: {'; '.join(self.obstacles_to_reproducing)}" if self.obstacles_to_reproducing else "no obstacle is known"
+        return (
+            f"no: {'; '.join(self.obstacles_to_reproducing)}"
+            if self.obstacles_to_reproducing
+            else "no obstacle is known"
+        )
 
     def advice_parts(self) -> dict[str, list[Difference]]:
         return self._parts(

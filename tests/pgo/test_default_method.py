@@ -50,6 +50,12 @@ def test_the_kernel_is_laid_out_and_keeps_its_probes(built):
     assert any(problem.startswith("tcp_poll:") for problem in checks["inlined away"]["problems"])
 
 
+def test_the_stored_profile_gives_the_same_kernel_with_its_layout(build, built):
+    output, report = build(REFERENCE, f"--profile={built[0] / 'profile/kernel.kpgo'}")
+    assert report["vmlinux_sha256"] == built[1]["vmlinux_sha256"]
+    assert (output / "profile/layout/clusters").exists()
+
+
 def test_plain_make_builds_the_same_kernel_from_the_stored_files(built, kernel_tree, tmp_path):
     output, _ = built
     stored = (output / "profile").rename(tmp_path / "moved profile")

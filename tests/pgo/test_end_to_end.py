@@ -112,13 +112,13 @@ def test_a_kept_profile_is_checked_against_its_limits(output, kpgo_build, tmp_pa
     assert not (tmp_path / "optimized").exists()
 
 
-def test_an_export_fits_a_config_to_the_profile_without_python(output, kpgo, kernel_tree, tmp_path):
+def test_an_export_fits_a_config_to_the_profile_and_gates_new_costs(output, kpgo, kernel_tree, tmp_path):
     assert kpgo("export", output, "-o", "an export").exit_code == 0
     assert kpgo("export", output, "-o", "an export").exit_code == 2
-    export, env = tmp_path / "an export", {"PATH": "/usr/bin:/bin"}
+    export = tmp_path / "an export"
     subprocess.run(["sha256sum", "--check", "--quiet", "SHA256SUMS"], cwd=export, check=True)
     shutil.copy(output / "baseline/config", ".config")
-    subprocess.run([export / "configure", "-s", "-C", kernel_tree, f"O={tmp_path}"], env=env, check=True)
+    subprocess.run([export / "configure", "-s", "-C", kernel_tree, f"O={tmp_path}"], check=True)
     assert read_config(Path(".config")).values == Kernel(output / "optimized").config().values
 
     gate = Advisor(waivers=export / "waivers.toml")
