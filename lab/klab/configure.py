@@ -116,6 +116,10 @@ def differences(asked: Options, got: Options) -> dict[str, str]:
     }
 
 
+def differing_symbols(one: Options, other: Options) -> set[str]:
+    return {*differences(one, other), *differences(other, one)}
+
+
 def configure(
     kbuild: Kbuild,
     config: KernelConfig,

@@ -16,6 +16,7 @@ from klab.configure import differences
 from klab.errors import StepError
 from klab.kbuild import PLAIN, Kbuild, Variant
 from klab.named_files import named_file_digests
+from klab.tools import version_numbers
 
 
 @dataclass(frozen=True)
@@ -117,7 +118,7 @@ def build_kernel(kbuild: Kbuild, config: Path, title: str, variant: Variant = PL
 
 def _list_modules(modules: Sequence[str], objects: Path, version: str) -> None:
     """modules_install needs the list that a build of single modules removes. Linux 6.2 changed its form."""
-    suffix = ".o" if tuple(map(int, version.split("."))) >= (6, 2) else ".ko"
+    suffix = ".o" if version_numbers(version) >= (6, 2) else ".ko"
     (objects / "modules.order").write_text("".join(f"{Path(m).with_suffix(suffix)}\n" for m in modules))
 
 

@@ -56,6 +56,10 @@ def require(needs: Iterable[Need]) -> list[Path]:
     return [place for _, place in places if place]
 
 
+def version_numbers(version: str) -> tuple[int, ...]:
+    return tuple(map(int, version.split(".")))
+
+
 def _release_of(clang: str) -> int:
     return int(process.output_of([clang, "-dumpversion"]).split(".")[0])
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from kadvise import Advisor
 from klab.cache import folder_digests
 from klab.config import format_config
-from klab.configure import Cause, differences
+from klab.configure import Cause, differing_symbols
 from klab.errors import InputError
 from kpgo.output import Built
 from kpgo.plain_make import SCRIPTS, outside_modules_makefile
@@ -35,7 +35,7 @@ def _add_glue(built: Built, folder: Path) -> None:
     shutil.copy(SCRIPTS / "configure", folder)
     shutil.copyfile(built.optimized.folder / "config", folder / "validated.config")
     before, after = built.without_advice.config(), built.optimized.config()
-    changed = {*differences(before.values, after.values), *differences(after.values, before.values)}
+    changed = differing_symbols(before.values, after.values)
     changed |= {change.symbol for change in built.report.config_changes if change.cause == Cause.GUEST}
     (folder / "kpgo.config").write_text(format_config({s: after.values.get(s, "n") for s in sorted(changed)}))
     accepted = sorted(finding.rule.id for finding in Advisor().check(after).costly)

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from klab.config import read_config
-from klab.configure import Options, differences, resolve
+from klab.configure import Options, differing_symbols, resolve
 from klab.kbuild import Kbuild
 from klab.kconfig_index import kconfig_index
 
@@ -14,7 +14,7 @@ _KINDS = {"thin": ("LTO_CLANG_THIN", "ThinLTO"), "full": ("LTO_CLANG_FULL", "ful
 def changes_beside_lto(before: Options, after: Options, kbuild: Kbuild) -> list[str]:
     """Options that differ, other than LTO's own and those that only describe the toolchain."""
     settable = kconfig_index(kbuild.source, kbuild.cache).settable - _LTO_SYMBOLS
-    changed = differences(before, after) | differences(after, before)
+    changed = differing_symbols(before, after)
     return sorted(f"CONFIG_{s}" for s in changed if s in settable)
 
 

@@ -60,7 +60,7 @@ def make_packages(built: output.Built, names: Sequence[str], source: Path | None
             packages = FORMATS[name].make(packaging)
             _require_boot([path for path in packages if not FORMATS[name].is_debug(path)], kbuild.cache)
             files += built.receive(packages)
-        return Packaged(files, file_digest(rebuilt.vmlinux) == file_digest(built.optimized.vmlinux))
+        return Packaged(files, file_digest(rebuilt.vmlinux) == built.report.vmlinux_sha256)
 
 
 def _kbuild_of(built: output.Built, names: Sequence[str], source: Path | None) -> Kbuild:

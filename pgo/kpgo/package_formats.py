@@ -13,7 +13,7 @@ from klab.kbuild import Kbuild, Variant
 from klab.kept_objects import KeptObjects
 from klab.kernel import Kernel, build_progress
 from klab.resources import KBUILD_WRAPPERS
-from klab.tools import Need
+from klab.tools import Need, version_numbers
 from kpgo.compilers import clang_release
 from kpgo.plain_make import outside_modules_makefile
 
@@ -149,7 +149,7 @@ class Format:
         return package.match(self.debug_pattern)
 
     def require_possible(self, version: str) -> None:
-        if tuple(map(int, version.split("."))) < self.oldest_linux:
+        if version_numbers(version) < self.oldest_linux:
             raise InputError(f"this format needs Linux {'.'.join(map(str, self.oldest_linux))} or later")
         if self.refuses_root and os.geteuid() == 0:
             raise InputError("makepkg does not run as root", "run kpgo as an ordinary user")

@@ -70,9 +70,8 @@ def profiled_variant(
     variant = replace(variant, variables={**variant.variables, "PAHOLE": "kpgo-pahole"})
     if lto_added:
         variant = with_setting(variant, "KPGO_LTO", "trained")
-    if (
-        "LOCALVERSION" not in kbuild.environment
-    ):  # it installs beside the stock kernel, and beside the last one
+    # It installs beside the stock kernel, and beside the last one.
+    if "LOCALVERSION" not in kbuild.environment:
         variant = with_setting(variant, "LOCALVERSION", f"-kpgo-{content_digest(compiler_input)[:8]}")
     return compiler_input, variant
 
