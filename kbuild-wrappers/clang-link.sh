@@ -11,6 +11,7 @@ fingerprint() {
 	{
 		echo "$KERNELVERSION $KPGO_LTO" $(printf '%s\n' $KCFLAGS | grep -v -e -prefix-map=)
 		cat "$KPGO_PROFILE" "$wrappers/clang.options" "$wrappers/clang-link.options"
+		[ ! -f "$KPGO_PROFILE.options" ] || cat "$KPGO_PROFILE.options"
 		grep -E '^CONFIG_(CC_VERSION_TEXT|[A-Za-z0-9_]+=[^"])' .config |
 			grep -vE '^CONFIG_(MODULE_SIG_ALL|RUST_IS_AVAILABLE|BINDGEN_|PAHOLE_)|RUSTC'
 		$AR t vmlinux.a | sed 's/$/.functions/' | xargs grep -hos '^Funcname=.*Hash=[0-9]*' || :

@@ -155,6 +155,10 @@ def test_the_linker_takes_a_layout_until_the_code_changes(make_toy, tmp_path):
     messages, symbols = linked.link(KPGO_LAYOUT=tmp_path, KCFLAGS="-fdebug-prefix-map=/build/=")
     assert (messages, follows_layout(symbols)) == ("", (True, True))
     assert "the layout is dropped" in linked.link(KPGO_LAYOUT=tmp_path, KCFLAGS="-O3")[0]
+    size_limit = linked.toy.folder / "kernel.profdata.options"
+    size_limit.write_text("-mllvm -profile-summary-hot-count=1000\n")
+    assert "the layout is dropped" in linked.link(KPGO_LAYOUT=tmp_path)[0]
+    size_limit.unlink()
 
     source = linked.toy.source
     source.write_text(source.read_text().replace("keep(0);", "if (rounds & 1) keep(0);"))
