@@ -103,7 +103,7 @@ class Bench:
         return [[run for rows in by_job for run in rows[n]] for n in range(len(subjects))]
 
     def result(self, subject: Subject, runs: Sequence[Run]) -> Result:
-        loads = {job.name: job.load.description or job.load.run for job in self.jobs}
+        loads = {job.name: job.describe_load(self.machine.has_disk) for job in self.jobs}
         samples = [run.sample() for run in runs]
         return Result(
             subject.name, self.machine.describe(), samples, loads, dict(subject.settings), subject.audit_rules

@@ -32,7 +32,7 @@ class Overlay:
             path.chmod(0o755)
 
 
-def workload_scripts(job: Job, timed: bool) -> dict[str, str]:
+def workload_scripts(job: Job, timed: bool, disk: bool = False) -> dict[str, str]:
     workload = job.workload
     environment = {
         "KIND": job.kind,
@@ -44,7 +44,7 @@ def workload_scripts(job: Job, timed: bool) -> dict[str, str]:
     }
     scripts = {
         "setup": f"{_MOVE_DATA}\n{workload.setup}\nsync",
-        "start": workload.start,
+        "start": f"{workload.start}\n{workload.on_disk}" if disk else workload.start,
         "warm_up": job.load.warm_up,
         "run": job.load.run,
         "statistics": workload.statistics,

@@ -59,6 +59,7 @@ class Workload(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     prepare: str = ""
     setup: str = ""
     start: str = ""
+    on_disk: str = ""
     port: Annotated[int, msgspec.Meta(gt=0, lt=65536)] | None = None
     statistics: str = ""
     tail_latency: str = ""
@@ -94,6 +95,10 @@ class Job:
     def options(self) -> dict[str, str]:
         """Each option that the workload needs, with its module where it names one."""
         return dict.fromkeys(self.workload.options, "") | self.workload.modules
+
+    def describe_load(self, disk: bool) -> str:
+        kept = ", kept on the disk" if disk and self.workload.on_disk else ""
+        return (self.load.description or self.load.run) + kept
 
     def needs(self) -> list[Need]:
         programs = self.workload.programs.items()

@@ -57,13 +57,15 @@ def test_modules_disk_network_and_two_cpus(klab_json, debian_kernel, tmp_path):
         { grep ' /data ' /proc/mounts; nproc; cat /proc/sys/vm/swappiness /proc/modules; } >facts
         httpd -p 80
         '''
+        on_disk = "echo persistent >>facts"
         [loads.validation]
         run = "busybox wget -qO- http://127.0.0.1:$PORT/facts"
-        expect = ['^/dev/vda /data ext4', '^2$', '^17$', '^virtio_net ']
+        expect = ['^/dev/vda /data ext4', '^2$', '^17$', '^virtio_net ', '^persistent$']
     """)
     devices = "--disk", "--net", "--vcpus", "2", "--data-cache", "--sysctl", "vm.swappiness=17"
     [result] = klab_json("run", debian_kernel, "--workload", "own.toml", "--seeds=1", *devices)["results"]
     assert "2 vCPUs" in result["machine"]
+    assert result["loads"]["own"].endswith("kept on the disk")
     assert counts(result, "own")["dcache_misses"] > counts(result, "own")["tlb_misses"] > 0
 
 

@@ -62,7 +62,8 @@ def test_the_gain_holds_on_virtio_and_stands_apart_from_the_compilers(output):
     assert max(gains.values()) < -0.12
     assert "gcc" in report["reference"]["compiler"]
     assert [gain["workload"] for gain in report["reference"]["gains"]] == list(gains)
-    assert "drivers/net/virtio_net.c" in (output / "profile/kernel.profdata.files").read_text()
+    trained = (output / "profile/kernel.profdata.files").read_text().split()
+    assert {"drivers/net/virtio_net.c", "fs/ext4/file.c"} <= set(trained)
     assert len(Kernel(output / "optimized").modules()) > 50
 
 

@@ -50,6 +50,10 @@ class Machine(ABC):
         """Whether a run is independent of the host, so that runs may overlap and be kept for good."""
         return False
 
+    @property
+    def has_disk(self) -> bool:
+        return False
+
     @abstractmethod
     def describe(self) -> str: ...
 

@@ -48,6 +48,10 @@ class Emulator(Machine):
         """Devices answer in the host's time."""
         return not self.hardware.has_devices
 
+    @property
+    def has_disk(self) -> bool:
+        return self.hardware.disk
+
     def describe(self) -> str:
         simulated = ", with a data cache and TLB" if self.data_cache else ""
         simulated += f", a {self.icache_kib} KiB i-cache" if self.icache_kib != ICACHE_KIB else ""

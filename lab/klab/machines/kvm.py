@@ -24,6 +24,10 @@ class Kvm(Machine):
     hardware: Hardware
     timeout_seconds: float
 
+    @property
+    def has_disk(self) -> bool:
+        return self.hardware.disk
+
     def describe(self) -> str:
         return f"QEMU {qemu_version()} (KVM), {self.hardware.describe()}"
 

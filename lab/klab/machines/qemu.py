@@ -131,7 +131,7 @@ def make_guest(
     devices += network.GUEST_SETUP * hardware.net
     devices.append(_WAIT_UNTIL_IDLE)
     devices += _JOIN_CGROUP if subject.cgroup else []
-    texts = workload_scripts(job, timed) | audit.texts
+    texts = workload_scripts(job, timed, hardware.disk) | audit.texts
     texts["/boot/settings"] = "".join(f"{line}\n" for line in devices) + settings_script(subject)
     texts["/boot/afterwards"] = f"dmesg -r -s 1048576 >log\n{afterwards}\n"
     texts |= network.guest_scripts() if hardware.net else {}
