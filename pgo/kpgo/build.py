@@ -1,7 +1,6 @@
 """`kpgo build`, from the user's options to the output folder."""
 
 from pathlib import Path
-from typing import Any
 
 from kadvise.output.fix_files import fix_files
 from klab import progress
@@ -25,27 +24,23 @@ from kpgo.training import train
 from kpgo.validate import seeds_of, validate
 
 
-def build_and_validate(
-    request: Request, options: dict[str, Any], profile: Profile | None, limits: Limits | None = None
-) -> None:
-    """Writes the results where the options name an output."""
-    destination: Path | None = options["output"]
+def build_and_validate(request: Request, profile: Profile | None, limits: Limits | None = None) -> None:
+    """Writes the results where the request names an output."""
+    steps, destination = request.steps, request.steps.output
     target, trials, method = request.target, request.validation, METHODS[request.target.method]
-    if destination and not options["dry_run"]:
-        output.claim(destination, options["advise"])
+    if destination and not steps.dry_run:
+        output.claim(destination, steps.advise)
     needed = [symbol for trial in trials for symbol in trial.options]
     kbuild, configured = target.configure(needed)
-    stock = reference.open_stock(options["stock"], kbuild.cache, trials) if options["stock"] else None
-    with_gcc = target.configure_for_gcc(kbuild, needed) if options["compiler_gain"] and not stock else None
-    advised = advise(kbuild, configured.path, trials, options["allow"]) if options["advise"] else None
+    stock = reference.open_stock(steps.stock, kbuild.cache, trials) if steps.stock else None
+    with_gcc = target.configure_for_gcc(kbuild, needed) if steps.compiler_gain and not stock else None
+    advised = advise(kbuild, configured.path, trials, steps.allow) if steps.advise else None
     config = advised.config if advised else configured.path
     kernels = 2 + (config != configured.path)
-    runs = sum(len(seeds_of(trial, options["seeds"])) for trial in trials) * (
-        kernels + bool(stock or with_gcc)
-    )
+    runs = sum(len(seeds_of(trial, steps.seeds)) for trial in trials) * (kernels + bool(stock or with_gcc))
     work = Work(kernels, (method.instrumented and not profile) + bool(with_gcc), runs)
     progress.note(describe_cost(read_config(config), work, kbuild.cache.root))
-    if options["dry_run"]:
+    if steps.dry_run:
         return
 
     baseline, consoles = baseline_kernel(method, kbuild, config), dict[str, Path]()
@@ -53,18 +48,18 @@ def build_and_validate(
         profile, consoles = train(method, kbuild, config, request.training, baseline)
     tracing = (
         Tracing(skipped="--quick")
-        if options["quick"]
+        if steps.quick
         else Tracing.like_training(
             profile, [t.job for t in request.training], request.emulator, baseline.config()
         )
     )
-    build = optimize(kbuild, config, profile, tracing, options["lto"], options["size_limit"])
+    build = optimize(kbuild, config, profile, tracing, steps.lto, steps.size_limit)
     original = None
     if config != configured.path:
         original = build_kernel(kbuild, configured.path, "the kernel without the fixes")
     today = stock or (reference.build_with_gcc(*with_gcc, baseline, trials) if with_gcc else None)
     others = [kernel for kernel in (original, today) if kernel]
-    validation = validate(build, trials, request.must_gain, options["seeds"], others)
+    validation = validate(build, trials, request.must_gain, steps.seeds, others)
     built, plain = build.optimized.config(), original or build.baseline
     checks = validation.checks + (limits.checks(build.match, validation.workloads) if limits else [])
     report = Report(
@@ -77,7 +72,7 @@ def build_and_validate(
         config_changes=configured.changes,
         lto=build.lto,
         layout=build.layout_outcome,
-        size_limit=options["size_limit"],
+        size_limit=steps.size_limit,
         kcflags=kbuild.environment.get("KCFLAGS", ""),
         profile=ProfileRecord.of(profile, content_digest(build.compiler_input)),
         profile_match=build.match,

@@ -83,7 +83,7 @@ def build(**options: Any) -> None:
     from kpgo.stored import read_profile
 
     profile, output = read_profile(options["profile"]) if options["profile"] else None, options["output"]
-    build_and_validate(Request.of(options, profile), options, profile)
+    build_and_validate(Request.of(options, profile), profile)
     if not options["dry_run"]:
         click.echo(f"Kernel: {output / 'optimized/bzImage'}\nReport: {output / 'report.html'}")
 
@@ -118,7 +118,6 @@ def check(min_match: float, min_gain: float, **options: Any) -> None:
     from kpgo.stored import read_profile
 
     profile = read_profile(options["profile"])
-    options |= {"advise": False, "stock": None, "compiler_gain": False, "dry_run": False}
     if not options["config"]:
         if not profile.origin.config:
             raise InputError(f"{options['profile']} does not hold its config", "give --config")
@@ -127,7 +126,7 @@ def check(min_match: float, min_gain: float, **options: Any) -> None:
         )
     if not (request := Request.of(options, profile)).must_gain:
         raise InputError("the profile names no built-in workload", "say with --workload what must gain")
-    build_and_validate(request, options, profile, Limits(min_match, min_gain))
+    build_and_validate(request, profile, Limits(min_match, min_gain))
 
 
 @main.command()

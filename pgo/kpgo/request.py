@@ -1,7 +1,10 @@
 """What `kpgo build` and `kpgo check` were asked to do."""
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
+
+import msgspec
 
 from klab.cache import Cache
 from klab.errors import InputError
@@ -15,11 +18,27 @@ from kpgo.profile import Profile
 from kpgo.trials import Trial, with_virtio
 
 
+class Steps(msgspec.Struct, frozen=True):
+    """The options that shape a run, by their names. Those with a default are `kpgo build`'s alone."""
+
+    output: Path | None
+    seeds: int
+    quick: bool
+    lto: str | None
+    size_limit: bool
+    advise: bool = False
+    allow: list[str] = []
+    stock: Path | None = None
+    compiler_gain: bool = False
+    dry_run: bool = False
+
+
 @dataclass(frozen=True)
 class Request:
     """The options, checked before any work is done."""
 
     target: Target
+    steps: Steps
     emulator: Emulator
     training: list[Trial]
     validation: list[Trial]
@@ -27,7 +46,7 @@ class Request:
 
     @staticmethod
     def of(options: dict[str, Any], profile: Profile | None) -> "Request":
-        weighted = training_jobs(options)
+        steps, weighted = msgspec.convert(options, Steps), training_jobs(options)
         names = [split_weight(text)[0] for text in options["workloads"]]
         if profile:
             options = _for_profile(options, profile)
@@ -35,11 +54,11 @@ class Request:
         else:
             _require_validation_loads([job for job, _ in weighted])
         target, jobs = Target.of(options), validation_jobs([*names, *options["untrained"]])
-        if target.method == "gcc" and options["lto"] not in (None, "none"):
+        if target.method == "gcc" and steps.lto not in (None, "none"):
             raise InputError("Linux has no LTO for GCC", "leave --lto out")
         target.require_tools(jobs)
-        if options["advise"]:
-            require_allowable(options["allow"])
+        if steps.advise:
+            require_allowable(steps.allow)
         if profile:
             require_same_compiler(
                 str(options["profile"]), profile.origin.compiler, compiler_line(target.llvm)
@@ -52,7 +71,7 @@ class Request:
         must_gain = {trial.title(name) for trial in training for name in trial.job.measurement_names}
         if profile:
             must_gain = _trained_by(profile, validation, must_gain)
-        return Request(target, emulator, training, validation, must_gain)
+        return Request(target, steps, emulator, training, validation, must_gain)
 
 
 def _require_validation_loads(jobs: list[Job]) -> None:
