@@ -87,7 +87,7 @@ def validate(
         WorkloadResult(
             name=name,
             trained=name in trained,
-            load=trial.job.load.description,
+            load=trial.job.describe_load(trial.emulator.has_disk),
             unit=trial.job.workload.unit,
             units=trial.job.load.units,
             comparison=comparisons[name],
