@@ -29,8 +29,8 @@ if [ "$KPGO_PROFILE" ]; then
 		-ffunction-sections -fsplit-machine-functions $(cat "$wrappers/clang.options") $limits \
 		"$@" -mllvm -no-pgo-warn-mismatch -Wno-error=frame-larger-than
 else
-	# ccache would refuse -fprofile-update=atomic.
-	set -- -fprofile-generate -mllvm -instrprof-atomic-counter-update-all -mllvm -vp-static-alloc=false "$@" -Wno-error
+	# ccache would refuse -fprofile-update=atomic. Warnings take a tenth of the time, and the baseline has them.
+	set -- -fprofile-generate -mllvm -instrprof-atomic-counter-update-all -mllvm -vp-static-alloc=false "$@" -w
 fi
 
 # Clang lists each function with the checksum of its control flow, among its messages.

@@ -93,7 +93,7 @@ def optimize(
         keeping, labelled = kept.used_by(kbuild), noting(variant, kept.label)
         if method.takes_layout and read_config(optimized_config).enabled("LTO_CLANG_FULL"):
             first, optimized, layout = build_laid_out(
-                keeping, optimized_config, labelled, profile.layout, tracing
+                keeping, optimized_config, labelled, profile.layout, tracing, baseline
             )
             skipped = tracing.skipped
         else:

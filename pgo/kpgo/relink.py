@@ -24,6 +24,7 @@ from klab.workload import Job, load_job, workload_names
 from kpgo import chains, layout
 from kpgo.formats import block_map
 from kpgo.methods.autofdo import TRAINING_SEED
+from kpgo.partial import for_trials
 from kpgo.probes import whole_guest_tracer
 from kpgo.profile import Layout, Profile
 from kpgo.trials import Trial, can_run
@@ -85,11 +86,14 @@ def with_layout(variant: Variant, stored: Layout | None, cache: Cache) -> Varian
 
 
 def build_laid_out(
-    kbuild: Kbuild, config: Path, variant: Variant, stored: Layout | None, tracing: Tracing
+    kbuild: Kbuild, config: Path, variant: Variant, stored: Layout | None, tracing: Tracing, baseline: Kernel
 ) -> tuple[Kernel, Kernel, Layout | None]:
     """The kernel of each link, and the layout that the last one has. One link does where `stored` fits."""
     variant = noting(variant, _keep_map)
-    first = build_kernel(kbuild, config, "the optimized kernel", with_layout(variant, stored, kbuild.cache))
+    opening = with_layout(variant, stored, kbuild.cache)
+    if tracing.trials and not stored:  # then the first kernel is only traced
+        opening = for_trials(opening, baseline, tracing.trials)
+    first = build_kernel(kbuild, config, "the optimized kernel", opening)
     if not (first.folder / _BLOCKS).exists():
         return first, first, stored
     if not tracing.trials:

@@ -4,9 +4,11 @@ objtool checks this too, but it can pass over code that it does not understand.
 """
 
 import re
+import tempfile
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import pairwise
+from concurrent.futures import ThreadPoolExecutor
+from itertools import chain, pairwise
 from pathlib import Path
 from typing import NamedTuple
 
@@ -100,15 +102,18 @@ def find_bypasses(kernel: Kernel, cache: Cache) -> Counter[Bypass]:
     """In vmlinux and in every module."""
 
     def audit(folder: Path) -> None:
-        found: list[Bypass] = []
-        binary = folder / "binary"
-        with progress.step("Checking returns and indirect branches") as show:
-            for path in kernel.vmlinux, *kernel.modules():
-                show(path.name)
-                unpack_module(path, binary)
-                in_binary = _audit_binary(binary)
-                found += [Bypass(kind, f"{function} in {path.name}") for kind, function in in_binary]
-        binary.unlink()
+        def bypasses_of(path: Path) -> list[Bypass]:
+            show(path.name)
+            with tempfile.NamedTemporaryFile(dir=folder) as copy:
+                unpack_module(path, Path(copy.name))
+                in_binary = _audit_binary(Path(copy.name))
+            return [Bypass(kind, f"{function} in {path.name}") for kind, function in in_binary]
+
+        with (
+            progress.step("Checking returns and indirect branches") as show,
+            ThreadPoolExecutor(process.cpu_count()) as pool,
+        ):
+            found = list(chain.from_iterable(pool.map(bypasses_of, [kernel.vmlinux, *kernel.modules()])))
         (folder / "bypasses.json").write_bytes(msgspec.json.encode(found))
 
     recipe = {
