@@ -9,4 +9,13 @@ kpgo-ship-profile:
 ifdef KPGO_HEADERS
 	$(if $(CONFIG_MODULES),install -D -m 644 -t $(INSTALL_MOD_PATH)/$(KPGO_HEADERS)/$(KERNELRELEASE) .config)
 endif
+# The validated modules stand in for new ones, since the key that signed them may be gone.
+ifneq ($(value KPGO_MODULES),)
+kpgo_take = rm $(dst)/$*.ko && cp "$$KPGO_MODULES/$*.ko$(suffix-y)" $@
+override cmd_strip = :
+override cmd_sign = $(if $(suffix-y),:,$(kpgo_take))
+override cmd_gzip = $(kpgo_take)
+override cmd_xz = $(kpgo_take)
+override cmd_zstd = $(kpgo_take)
+endif
 endif

@@ -1,5 +1,7 @@
 """The objects of a config's last build, kept so that it can be linked again or packaged."""
 
+import os
+import re
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,6 +14,8 @@ from klab.kbuild import Kbuild
 from klab.kernel import Kernel
 from klab.named_files import GENERATED_KEY
 
+_CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----\n[^-]+-----END CERTIFICATE-----\n")
+
 
 @dataclass(frozen=True)
 class KeptObjects:
@@ -20,6 +24,10 @@ class KeptObjects:
     @property
     def folder(self) -> Path:
         return self.workspace / "objects"
+
+    @property
+    def generated_key(self) -> Path:
+        return self.folder / GENERATED_KEY
 
     @property
     def _label(self) -> Path:
@@ -54,4 +62,12 @@ def kept_objects(kbuild: Kbuild, config: Path) -> Iterator[KeptObjects]:
         try:
             yield kept
         finally:
-            (kept.folder / GENERATED_KEY).unlink(missing_ok=True)
+            _keep_only_certificate(kept.generated_key)
+
+
+def _keep_only_certificate(key: Path) -> None:
+    """With the file's date, so that make sees no reason for another key and another link."""
+    if key.exists():
+        before = key.stat()
+        key.write_text("".join(_CERTIFICATE.findall(key.read_text())))
+        os.utime(key, ns=(before.st_atime_ns, before.st_mtime_ns))

@@ -44,12 +44,17 @@ def make_packages(built: output.Built, names: Sequence[str], source: Path | None
     _, variant = profiled_variant(kbuild, profile, lto_added, built.report.size_limit)
     variant = with_layout(variant, profile.layout, kbuild.cache)
     with kept_objects(kbuild, config) as kept:
+        modules = None
         if not kept.are_of(built.optimized):
             progress.note("The cache lacks this kernel's objects, so it is compiled again")
             shutil.copyfile(config, kept.emptied() / ".config")
+        # A signed module cannot be stripped afterwards.
+        elif variant.strips_modules and _is_validated(Kernel(kept.folder), built):
+            modules = built.optimized.folder.resolve() / "lib/modules" / built.report.release / "kernel"
         elif generates_key(built.optimized.config()):
             progress.note("The signing key was thrown away, so the kernel is linked again with a new one")
-        packaging = Packaging(kbuild, variant, kept, built.optimized, _profile_to_ship(built, kept))
+            kept.generated_key.unlink(missing_ok=True)
+        packaging = Packaging(kbuild, variant, kept, built.optimized, _profile_to_ship(built, kept), modules)
         packaging.log.unlink(missing_ok=True)
         packaging.make("Building the kernel", "all")
         rebuilt = Kernel(kept.folder)
@@ -60,7 +65,11 @@ def make_packages(built: output.Built, names: Sequence[str], source: Path | None
             packages = FORMATS[name].make(packaging)
             _require_boot([path for path in packages if not FORMATS[name].is_debug(path)], kbuild.cache)
             files += built.receive(packages)
-        return Packaged(files, file_digest(rebuilt.vmlinux) == built.report.vmlinux_sha256)
+        return Packaged(files, _is_validated(rebuilt, built))
+
+
+def _is_validated(kernel: Kernel, built: output.Built) -> bool:
+    return kernel.vmlinux.exists() and file_digest(kernel.vmlinux) == built.report.vmlinux_sha256
 
 
 def _kbuild_of(built: output.Built, names: Sequence[str], source: Path | None) -> Kbuild:

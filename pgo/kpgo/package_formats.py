@@ -28,6 +28,7 @@ class Packaging:
     kept: KeptObjects
     validated: Kernel
     profile: Path  # a folder that goes into the image's package
+    modules: Path | None  # the validated ones, already signed; None signs them anew
 
     @property
     def log(self) -> Path:
@@ -44,6 +45,7 @@ class Packaging:
         )
         hook = shutil.copyfile(_PARTS / "ship-profile.mk", self.kept.workspace / "ship-profile.mk")
         env |= {"MAKEFILES": str(hook), "KPGO_SHIPPED": str(self.profile)}
+        env["KPGO_MODULES"] = str(self.modules or "")
         variant = replace(self.variant, env={**self.variant.env, **env})
         with progress.step(title) as show:
             self.kbuild.make(

@@ -81,6 +81,7 @@ def test_the_packages_hold_the_validated_kernel_and_its_profile_but_no_key(outpu
     digests = set(map(file_digest, files))
     for kept in "optimized/bzImage", "optimized/vmlinux", "optimized/config", "profile/kernel.kpgo":
         assert file_digest(output / kept) in digests, kept
+    assert set(map(file_digest, Kernel(output / "optimized").modules())) <= digests
     assert any(path.name == "Module.symvers" for path in files)
     assert [
         path for path in files if re.search(rb"PRIVATE KEY-----\n|-fprofile-use=/", path.read_bytes())
