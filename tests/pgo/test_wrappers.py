@@ -1,5 +1,6 @@
 import io
 import os
+import shutil
 import subprocess
 
 import pytest
@@ -71,3 +72,14 @@ def test_training_flags_add_line_tables_and_no_instrumentation(compile_unit):
 def test_full_debug_information_keeps_its_types(compile_unit):
     [unit] = compile_unit(*KERNEL_FLAGS, "-g").get_dwarf_info().iter_CUs()
     assert "DW_TAG_base_type" in {entry.tag for entry in unit.iter_DIEs()}
+
+
+def test_kconfig_gets_its_usual_answer_where_pahole_is_missing(kernel_tree, tmp_path):
+    for tool in "sed", "echo":
+        (tmp_path / tool).symlink_to(shutil.which(tool))
+
+    def version_of(pahole):
+        probe = [kernel_tree / "scripts/pahole-version.sh", pahole]
+        return subprocess.run(probe, env={"PATH": tmp_path}, capture_output=True).stdout
+
+    assert version_of(KBUILD_WRAPPERS / "kpgo-pahole") == version_of("pahole") == b"0\n"
