@@ -76,6 +76,14 @@ def _site_addresses(elf: ELFFile, kind: str) -> list[int]:
     return [section["sh_addr"] + 4 * i + offset for i, offset in enumerate(offsets)]
 
 
+def _code_behind_marks(vmlinux: Path) -> dict[str, str]:
+    """objdump names code after a mark like _stext where it can, and which code lies there differs by link."""
+    listing = process.output_of(["nm", "--print-size", vmlinux])
+    sized = dict(re.findall(r"^(\w+) \w+ [tT] (\S+)$", listing, re.MULTILINE))
+    marks = re.findall(r"^(\w+) T (\S+)$", listing, re.MULTILINE)
+    return {mark: source_name(sized[address]) for address, mark in marks if address in sized}
+
+
 def _audit_binary(binary: Path) -> list[Bypass]:
     disassembly = disassemble_branches(binary)
     with binary.open("rb") as file:
@@ -86,7 +94,10 @@ def _audit_binary(binary: Path) -> list[Bypass]:
     listed = frozenset(
         site + prefix for addresses in sites.values() for site in addresses for prefix in (0, 1)
     )
-    found = list(bypasses_in(disassembly, listed, in_vmlinux))
+    names = _code_behind_marks(binary) if in_vmlinux else {}
+    found = [
+        Bypass(kind, names.get(label, label)) for kind, label in bypasses_in(disassembly, listed, in_vmlinux)
+    ]
     # A module has no addresses yet, so its relocations to thunks are counted against its lists.
     relocations = Counter(_kind_of(thunk[1]) for thunk in map(_THUNK_RELOCATION.search, disassembly) if thunk)
     for kind, count in relocations.items():

@@ -26,7 +26,10 @@ guarded:
     listed .return_sites, jmp __x86_return_thunk
 "bare_return.llvm.123": ret
 bare_call: call *8(%rdi)
+.globl _stext
+_stext:
 bare_jump: notrack jmp *%rax
+.size bare_jump, . - bare_jump
 through_pointer: call *hook(%rip)
 after_lkgs: .byte 0xf2, 0x0f, 0x00, 0xf7; mov %rbp, %rdi; call *%rax
 unlisted_return: jne __x86_return_thunk
