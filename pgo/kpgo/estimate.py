@@ -17,8 +17,8 @@ _FILES_PER_BUILT_IN_OPTION, _FILES_PER_MODULE = 1.35, 2.5
 _PROFILE_SLOWDOWN = 1.15
 _LINK_SHARE = 0.1  # of the core time that compiles vmlinux; links run on one core
 _SECONDS_PER_RUN = 15
-_BYTES_PER_FILE = {True: 1_000_000, False: 200_000}  # with and without debug information
-_PRODUCT_SHARE = 0.15  # of a build's objects
+_BYTES_PER_FILE = {True: 1_150_000, False: 380_000}  # with and without debug information
+_PRODUCT_SHARE = 0.07  # of a build's objects
 _GUEST_BYTES = 500_000_000
 
 
@@ -40,8 +40,8 @@ def describe_cost(config: KernelConfig, work: Work, cache: Path) -> str:
     compiling = (work.whole_builds * whole + work.partial_builds * partial) * per_file * _PROFILE_SLOWDOWN
     seconds = (compiling + work.runs * _SECONDS_PER_RUN) / cores + builds * built_in * per_file * _LINK_SHARE
     objects = whole * _BYTES_PER_FILE[config.enabled("DEBUG_INFO")]
-    # The optimized kernel's objects are kept, and the output has a copy of two kernels.
-    needed = objects * (2 + (builds + 3) * _PRODUCT_SHARE) + _GUEST_BYTES
+    # One build's objects exist at a time. The layout adds a kernel, and the output has a copy of two.
+    needed = objects * (1 + (builds + 3) * _PRODUCT_SHARE) + _GUEST_BYTES
     free = shutil.disk_usage(cache).free
     return (
         f"With nothing cached, expect about {_duration(seconds)} on {cores} core{'s' * (cores > 1)}, and "
