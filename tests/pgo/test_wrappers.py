@@ -75,8 +75,7 @@ def test_full_debug_information_keeps_its_types(compile_unit):
 
 
 def test_kconfig_gets_its_usual_answer_where_pahole_is_missing(kernel_tree, tmp_path):
-    for tool in "sed", "echo":
-        (tmp_path / tool).symlink_to(shutil.which(tool))
+    (tmp_path / "sed").symlink_to(shutil.which("sed"))
 
     def version_of(pahole):
         probe = [kernel_tree / "scripts/pahole-version.sh", pahole]
