@@ -1,11 +1,15 @@
 """Debian's own kernel package, in the emulator. Tests share their boots through the cache."""
 
 import subprocess
+from pathlib import Path
 
 import pytest
 
 from klab import tracer
+from klab.machines.emulator import Emulator
 from klab.open_kernel import open_kernel
+from klab.subject import Subject
+from klab.workload import Job, Load, Workload
 
 POLL = ("--workload", "lebench", "--test", "poll", "--seeds", "2")
 
@@ -25,6 +29,20 @@ def test_mitigations_have_a_cost_and_a_slower_kernel_exits_with_1(klab_json, deb
     # Each of ten sockets is polled through two pointers, and a retpoline is always mispredicted.
     assert paying["indirect_branches"] == without["indirect_branches"] == 20
     assert paying["mispredictions"] >= 20 > 5 * without["mispredictions"]
+
+
+@pytest.mark.kernel
+def test_an_instruction_that_straddles_a_page_counts_once(debian_kernel, lab_cache):
+    # Each loop is entered by a jump and goes round 999 times. Two more instructions close its window.
+    exact = {"jump": (4002, 2000), "move": (4002, 1000)}
+    expected = {f"{kind}-{gap}": exact[kind] for kind in exact for gap in (1, 2, 3, 4, 5, 9, 10, 100)}
+    load = Load("page-boundary")
+    workload = Workload(1, "loops", {"validation": load}, sources=["page-boundary.c"], tests=list(expected))
+    subject = Subject("Debian", open_kernel(debian_kernel, lab_cache))
+    plan = Emulator(lab_cache, user_code=True).plan(subject, Job(workload, load, Path(__file__).parent))
+    medians = {test: found.medians() for test, found in plan.run(lab_cache, 1).sample().measurements.items()}
+    counted = {test: (row["kernel_instructions"], row["taken_branches"]) for test, row in medians.items()}
+    assert counted == expected
 
 
 @pytest.mark.kernel

@@ -25,6 +25,7 @@ struct block {
     uint16_t instructions, locked_operations, timestamp_reads, page_table_switches;
     uint8_t flow, element_bytes;  // of the last instruction
     uint8_t role;
+    bool is_split_off;  // the last instruction of one of QEMU's blocks, which the tracer counts apart
     uint64_t count;
     struct edge *edges;
     struct block *next;
@@ -60,8 +61,9 @@ static void resolve(struct block *block) {
     uint64_t address = block->first - slide;
     const struct region *region = bsearch(&address, regions, region_count, sizeof *regions, locate);
     block->function = region ? region->start + slide : block->first;
+    bool lone_indirect_jump = block->instructions == 1 && block->flow == INDIRECT_JUMP && !block->is_split_off;
     if (!region)  // The ITS mitigation allocates thunks at boot, each a lone indirect jump.
-        block->role = block->instructions == 1 && is_indirect(block) ? INDIRECT_THUNK : OUTSIDE_IMAGE;
+        block->role = lone_indirect_jump ? INDIRECT_THUNK : OUTSIDE_IMAGE;
     else if (region->role == INTERRUPT_HANDLER)
         block->role = address == region->start ? INTERRUPT_ENTRY : ORDINARY;
     else

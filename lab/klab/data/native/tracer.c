@@ -173,11 +173,36 @@ static void add_to_block(struct block *block, struct qemu_plugin_insn *handle, c
         qemu_plugin_register_vcpu_mem_cb(handle, on_memory, QEMU_PLUGIN_CB_NO_REGS, QEMU_PLUGIN_MEM_RW, block);
 }
 
+static struct block *new_block(struct qemu_plugin_insn *first) {
+    struct block *block = calloc(1, sizeof *block);
+    block->first = qemu_plugin_insn_vaddr(first);
+    block->next = blocks;
+    return blocks = block;
+}
+
+// QEMU stops decoding an instruction when its next field lies across a page boundary, and starts the next
+// block with it. QEMU 7.2 still lists the part that it has read as the last instruction of this block.
+static bool may_be_abandoned(struct qemu_plugin_insn *handle) {
+    uint64_t start = qemu_plugin_insn_vaddr(handle);
+    uint64_t end_of_next_field = start + qemu_plugin_insn_size(handle) + LONGEST_FIELD - 1;
+    return start >> PAGE_SHIFT != end_of_next_field >> PAGE_SHIFT;
+}
+
 static void on_translation(ID_FIRST struct qemu_plugin_tb *tb DATA_LAST) {
     static const uint8_t marker[] = {MARKER_PREFIX};
-    struct block *block = tracing ? calloc(1, sizeof *block) : NULL;
-    for (size_t i = 0; i < qemu_plugin_tb_n_insns(tb); i++) {
+    size_t count = qemu_plugin_tb_n_insns(tb);
+    struct block *block = NULL;
+    for (size_t i = 0; i < count; i++) {
         struct qemu_plugin_insn *handle = qemu_plugin_tb_get_insn(tb, i);
+        if (tracing && i == 0) {
+            block = new_block(handle);
+            qemu_plugin_register_vcpu_tb_exec_cb(tb, on_block, QEMU_PLUGIN_CB_NO_REGS, block);
+        } else if (tracing && i == count - 1 && may_be_abandoned(handle)) {
+            // As a block of its own, the instruction is counted only if it runs.
+            block = new_block(handle);
+            block->is_split_off = true;
+            qemu_plugin_register_vcpu_insn_exec_cb(handle, on_block, QEMU_PLUGIN_CB_NO_REGS, block);
+        }
         uint8_t code[LONGEST_INSTRUCTION + 3] = {0};
         size_t size = qemu_plugin_insn_size(handle);
         copy_instruction(handle, code, size < LONGEST_INSTRUCTION ? size : LONGEST_INSTRUCTION);
@@ -186,11 +211,6 @@ static void on_translation(ID_FIRST struct qemu_plugin_tb *tb DATA_LAST) {
                                                    (void *)(uintptr_t)code[sizeof marker]);
         if (block) add_to_block(block, handle, code);
     }
-    if (!block) return;
-    block->first = qemu_plugin_insn_vaddr(qemu_plugin_tb_get_insn(tb, 0));
-    block->next = blocks;
-    blocks = block;
-    qemu_plugin_register_vcpu_tb_exec_cb(tb, on_block, QEMU_PLUGIN_CB_NO_REGS, block);
 }
 
 static void on_qemu_exit(ID_FIRST void *unused) {

@@ -17,7 +17,7 @@ enum flow {
     RETURN,
 };
 
-enum { LONGEST_INSTRUCTION = 15 };
+enum { LONGEST_INSTRUCTION = 15, LONGEST_FIELD = 8 };  // in bytes; the field is a 64-bit immediate
 
 struct instruction {
     enum flow flow;
