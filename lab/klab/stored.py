@@ -7,8 +7,13 @@ from typing import TypeVar
 import msgspec
 
 from klab.errors import InputError
+from klab.textfile import MIB
 
 _Content = TypeVar("_Content")
+
+# Decoding takes up to a hundred times the text's size. These are the bytes that each mark may stand for.
+_DECODED_SIZE = {"{": 500, "[": 80, ",": 40}
+_DECODED_LIMIT = 1024 * MIB
 
 
 @dataclass(frozen=True)
@@ -24,6 +29,8 @@ class StoredFormat:
         if (version := self.version_in(text) or 0) > self.version:
             tool = self.field.partition("_")[0]
             raise InputError(f"{name} has format version {version}", f"upgrade {tool} to read it")
+        if sum(text.count(mark) * size for mark, size in _DECODED_SIZE.items()) > _DECODED_LIMIT:
+            raise InputError(f"{name} has more entries than fit the limit of {_DECODED_LIMIT // MIB} MiB")
         try:
             return msgspec.json.decode(text, type=content)
         except (msgspec.DecodeError, RecursionError) as error:

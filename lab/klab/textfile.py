@@ -17,6 +17,8 @@ STREAM_LIMIT = 4096 * MIB
 LINE_LIMIT = 16 * MIB
 STDIN = Path("-")
 _CHUNK = MIB // 4
+# Readers spend their time by the line, and a few compressed kilobytes can hold a hundred million.
+_MANY_LINES, _LEAST_MEAN_LENGTH = 500_000, 8
 
 
 def read_text(path: Path, limit: int = TEXT_LIMIT) -> str:
@@ -44,8 +46,12 @@ def text_start(path: Path) -> str:
 def _text_chunks(path: Path, limit: int) -> Iterator[str]:
     chunks, _ = webencodings.iter_decode(_byte_chunks(path, limit), "utf-8")
     newlines = io.IncrementalNewlineDecoder(None, translate=True)
-    for chunk in chunks:
-        yield newlines.decode(chunk)
+    lines = length = 0
+    for text in map(newlines.decode, chunks):
+        lines, length = lines + text.count("\n"), length + len(text)
+        if lines > _MANY_LINES and length < lines * _LEAST_MEAN_LENGTH:
+            raise InputError(f"{path} has more than {_MANY_LINES:,} lines that are blank or nearly so")
+        yield text
     yield newlines.decode("", final=True)
 
 

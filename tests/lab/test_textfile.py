@@ -64,3 +64,12 @@ def test_unreadable_files_are_named(tmp_path):
     for path in (tmp_path / "cut", tmp_path / "absent", tmp_path):
         with pytest.raises(InputError, match=f"cannot read {path}"):
             read_text(path)
+
+
+@pytest.mark.parametrize("line", [b"\n", b" \r\n", b"#\n"])
+@pytest.mark.parametrize("read", [read_text, lambda path: list(iter_lines(path))])
+def test_millions_of_blank_lines_are_refused_without_reading_them_all(tmp_path, line, read):
+    # A reader that reached the end would report that the file is cut short.
+    (path := tmp_path / "blank.gz").write_bytes(gzip.compress(line * 4_000_000, 1)[:-20])
+    with pytest.raises(InputError, match="blank or nearly so"):
+        read(path)
