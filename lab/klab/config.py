@@ -13,6 +13,7 @@ ARCHES = ("x86_64", "i386", "arm64", "arm", "riscv", "powerpc", "s390", "loongar
 _SETTING = re.compile(
     r"^[ \t]*(?:CONFIG_(\w+)[ \t]*=(.*)|#[ \t]*CONFIG_(\w+)[ \t]+is not set\b)", re.MULTILINE
 )
+_CHANGED_SETTING = re.compile(r"^[ \t]*[-+<>!][ \t]*(?:CONFIG_\w+=|# CONFIG_\w+ is not set)", re.MULTILINE)
 _VALUE = re.compile(r'[ \t]*("(?:[^"\\]++|\\.)*+"|-?\d+|0[xX][0-9a-fA-F]+|[ymnYMN]|)[ \t]*(?:#.*)?')
 _HEADER = re.compile(r"#[ \t]*Linux(?:/(\w+)| kernel version:)[ \t]+(\d+(?:\.\d+){1,3})")
 _ARCH_COMMENT = re.compile(r"#[ \t]*(\w+)[ \t]*\n")
@@ -45,6 +46,8 @@ ARCH_OF_NAME = {arch: arch for arch in ARCHES} | {
 # fragments and files that were cut short lack one or both.
 _EARLY_GENERATED = "INIT_ENV_ARG_LIMIT"
 _LATE_GENERATED = ("TRACING_SUPPORT", "HAVE_FUNCTION_TRACER")
+# From Linux 5.2, Kconfig marks the end of each menu. These are the first and the last.
+_FIRST_MENU_END, _LAST_MENU_END = "# end of General setup", "# end of Kernel hacking"
 
 
 @dataclass(frozen=True)
@@ -56,6 +59,8 @@ class KernelConfig:
     complete: bool = False
     """Kconfig wrote out every symbol, so one that is absent is off."""
     name: str = "config"
+    cut_short: bool = False
+    """It starts as Kconfig's own output does, and lacks the end."""
 
     def enabled(self, symbol: str) -> bool:
         return self.values.get(symbol) in ("y", "m")
@@ -72,10 +77,16 @@ def read_config(path: Path) -> KernelConfig:
 
 def parse_config(text: str, name: str) -> KernelConfig:
     """Text around the settings is passed over. As in Kconfig, a symbol's last value counts."""
-    values = {
-        symbol or unset: (raw if raw in ("y", "m") else _value(raw, symbol, name)) if symbol else "n"
-        for symbol, raw, unset in _SETTING.findall(text)
-    }
+    if changed := _CHANGED_SETTING.search(text):
+        raise InputError(
+            f"{name} is not a kernel config: it is a diff or a quotation, with {changed[0].strip()!r}",
+            hint="give the config that results from it, or take the marks off the start of its lines",
+        )
+    # The order is that of the last mentions, which decides among the members of a choice.
+    values: dict[str, str] = {}
+    for symbol, raw, unset in _SETTING.findall(text):
+        values.pop(symbol or unset, None)
+        values[symbol or unset] = (raw if raw in ("y", "m") else _value(raw, symbol, name)) if symbol else "n"
     if not values or "\0" in text:
         found = "it is a binary file" if "\0" in text else "it has no CONFIG_ lines"
         raise InputError(
@@ -86,12 +97,17 @@ def parse_config(text: str, name: str) -> KernelConfig:
     if not header and (project := _OTHER_PROJECT.search(text, 0, 400)):
         raise InputError(f"{name} is not a kernel config: its header says {project[1]!r}")
     signature = _UBUNTU_SIGNATURE.search(values.get("VERSION_SIGNATURE", ""))
+    starts = _EARLY_GENERATED in values
+    ends = any(symbol in values for symbol in _LATE_GENERATED) and (
+        _LAST_MENU_END in text or _FIRST_MENU_END not in text
+    )
     return KernelConfig(
         values=values,
         version=header[2] if header else signature[1] if signature else None,
         arch=_arch(values, header or _ARCH_COMMENT.search(text, 0, 200)),
-        complete=_EARLY_GENERATED in values and any(symbol in values for symbol in _LATE_GENERATED),
+        complete=starts and ends,
         name=name,
+        cut_short=(starts or "CC_VERSION_TEXT" in values) and not ends,
     )
 
 

@@ -1,6 +1,7 @@
 """Turns the options that were asked for into a whole config, and accounts for every difference."""
 
 import re
+import shlex
 import shutil
 from collections import Counter
 from collections.abc import Iterable, Mapping
@@ -24,7 +25,17 @@ SERVER_CONFIG = CONFIGS / "server.config"
 GUEST_CONFIG = CONFIGS / "guest.config"
 
 # Other options may go with the compiler or the release; losing one of these needs the user's word.
-_DEFENCE = re.compile(r"GCC_PLUGIN_|RANDSTRUCT_|KSTACK_ERASE|MITIGATION_|HARDEN|SECURITY_|RANDOMIZE_|CFI")
+_DEFENCE = re.compile(
+    r"(?!\w+_DISABLE$)"  # a way to turn a defence off, such as SECURITY_SELINUX_DISABLE
+    r"(?:GCC_PLUGIN_|RANDSTRUCT_|KSTACK_ERASE|MITIGATION_|HARDEN|SECURITY_|RANDOMIZE_|CFI)"
+)
+
+# These are off by default, so a defconfig names one of each group. A fragment leaves them to its base.
+_ESSENTIALS = {
+    "a root file system": "BLK_DEV_INITRD ROOT_NFS EXT2_FS EXT4_FS XFS_FS BTRFS_FS F2FS_FS EROFS_FS SQUASHFS",
+    "tmpfs": "TMPFS DEVTMPFS",
+    "networking": "NET EXPERT",  # a kernel without it is one that an expert has cut down
+}
 
 # Kconfig asks these for their versions, and drops an option whose tool is missing.
 _PROBED_TOOLS = ("pahole", "rustc", "bindgen", "ld", "as")
@@ -61,6 +72,20 @@ def require_x86_64(config: KernelConfig) -> None:
     arch = config.arch or ("i386" if config.values.get("64BIT") == "n" else "x86_64")
     if arch != "x86_64":
         raise InputError(f"{config.name} is a config for {arch}; only x86-64 kernels can be built")
+
+
+def require_whole(config: KernelConfig) -> None:
+    """Kconfig fills in what a fragment omits with its bare defaults: no LSM, modules or file system."""
+    if config.cut_short:
+        raise InputError(f"{config.name} is cut short: it lacks the end of a config", "give the whole file")
+    lacking = [what for what, symbols in _ESSENTIALS.items() if not any(map(config.enabled, symbols.split()))]
+    if lacking and not config.complete:
+        raise InputError(
+            f"{config.name} is a fragment, not a whole config: it does not turn on {', nor '.join(lacking)}",
+            "merge it into your config with "
+            f"`scripts/kconfig/merge_config.sh -m YOUR.config {shlex.quote(config.name)}`, and give the "
+            "resulting .config; or lay it over the kernel's own with --base defconfig or --base tinyconfig",
+        )
 
 
 def resolve(kbuild: Kbuild, options: Options, base: str | None = None) -> Path:
@@ -129,9 +154,9 @@ def configure(
 ) -> Configured:
     """A bootable config with all that was asked for. Losing an option outside `may_lose` is an error."""
     index = kconfig_index(kbuild.source, kbuild.cache)
-    # A defconfig names no architecture, but its symbols give it away.
-    foreign = Counter(arch for symbol, arch in index.foreign.items() if config.enabled(symbol))
-    require_x86_64(replace(config, arch=config.arch or max(foreign, key=foreign.__getitem__, default=None)))
+    require_x86_64(replace(config, arch=config.arch or _likely_arch(config, index)))
+    if not base or config.cut_short:
+        require_whole(config)
     renamed = _renamed_mitigations(config, index)
     keyless = without_absent_keys(config, kbuild.source.tree, may_lose)
     asked = {renamed.get(symbol, symbol): value for symbol, value in config.values.items()} | keyless
@@ -168,6 +193,12 @@ def configure(
             "use the --source that the config was made for, or accept each loss with --allow-lost SYMBOL",
         )
     return Configured(path, changes)
+
+
+def _likely_arch(config: KernelConfig, index: KconfigIndex) -> str | None:
+    """A defconfig names no architecture, but its symbols give it away. One stray symbol does not."""
+    votes = Counter(arch for symbol, arch in index.foreign.items() if config.enabled(symbol))
+    return next((arch for arch, count in votes.most_common(1) if count > 1), None)
 
 
 def _renamed_mitigations(config: KernelConfig, index: KconfigIndex) -> dict[str, str]:

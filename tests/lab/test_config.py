@@ -91,3 +91,15 @@ def test_refusals_name_the_cause(text, cause):
 )
 def test_round_trip(values):
     assert parse_config(format_config(values), "c").values == values
+
+
+def test_a_config_that_lacks_its_last_menu_is_cut_short():
+    with_menus = WHOLE.replace("CONFIG_X86_64", "# end of General setup\nCONFIG_X86_64")
+    cut, whole = (parse_config(with_menus + end, "c") for end in ("", "# end of Kernel hacking\n"))
+    assert (cut.complete, cut.cut_short, whole.complete, whole.cut_short) == (False, True, True, False)
+
+
+@pytest.mark.parametrize("line", ["+CONFIG_KCOV=y", "-# CONFIG_KCOV is not set", "> CONFIG_KCOV=y"])
+def test_a_diff_is_not_read_for_its_context_lines(line):
+    with pytest.raises(InputError, match="it is a diff"):
+        parse_config(f"@@ -1,2 +1,2 @@\n CONFIG_ARCH_HAS_KCOV=y\n{line}\n", "c")

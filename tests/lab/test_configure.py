@@ -1,7 +1,7 @@
 import pytest
 
-from klab.config import parse_config, read_config
-from klab.configure import SERVER_CONFIG, Cause, configure, require_x86_64
+from klab.config import KernelConfig, parse_config, read_config
+from klab.configure import SERVER_CONFIG, Cause, configure, minimal, require_x86_64
 from klab.errors import InputError
 from klab.kbuild import Kbuild
 from klab.named_files import named_file_digests, without_absent_keys
@@ -105,3 +105,22 @@ def test_the_pin_of_a_signing_key_is_in_no_recipe(kbuild, monkeypatch):
     stored = f"{fresh.recipe()} {fresh.exported()}"
     assert "packager" in stored
     assert "secret" not in stored
+
+
+@pytest.mark.parametrize("name", ["kvm_guest", "hardening", "debug", "xen"])
+def test_a_fragment_is_not_taken_for_a_whole_config(kbuild, name):
+    fragment = read_config(kbuild.source.tree / f"kernel/configs/{name}.config")
+    with pytest.raises(InputError, match="is a fragment") as refusal:
+        configure(kbuild, fragment)
+    assert "merge_config.sh" in refusal.value.hint
+    assert "--base" in refusal.value.hint
+
+
+def test_a_real_defconfig_is_configured_and_a_config_cut_short_is_not(kbuild):
+    whole = configure(kbuild, read_config(kbuild.source.tree / "arch/x86/configs/x86_64_defconfig")).path
+    saved = KernelConfig(minimal(kbuild, read_config(whole)))
+    assert read_config(configure(kbuild, saved).path).values == read_config(whole).values
+    cut = parse_config(whole.read_text().partition("# Kernel Testing and Coverage")[0], "cut")
+    for base in None, "defconfig":
+        with pytest.raises(InputError, match="cut short"):
+            configure(kbuild, cut, base)
