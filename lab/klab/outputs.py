@@ -102,6 +102,12 @@ class Contents:
         earlier = (path.name for path in folder.glob("*") if path.name in listed - {*self.names})
         return Contents(self.command, [*earlier, *self.names])
 
+    def remove_from(self, folder: Path) -> None:
+        """Removes the files of the last run that are as it left them."""
+        for name, _ in self.with_earlier(folder).digests(folder).items() & self.listed(folder).items():
+            (folder / name).unlink()
+        (folder / self.listing).unlink(missing_ok=True)
+
 
 @dataclass(frozen=True)
 class OutputFolder:

@@ -13,9 +13,11 @@ from klab.config import parse_config
 from klab.errors import InputError
 from klab.machines.hardware import Hardware
 from klab.options import FILE, PATH, allow_option, device_options, format_option, workload_option
+from klab.outputs import claim_folder, paths_among
 from klab.source import NOT_SOURCE_MARK
 from kpgo.options import (
     Target,
+    given_files,
     kernel_options,
     profile_output_options,
     split_weight,
@@ -82,10 +84,11 @@ def build(**options: Any) -> None:
     from kpgo.request import Request
     from kpgo.stored import read_profile
 
-    profile, output = read_profile(options["profile"]) if options["profile"] else None, options["output"]
-    build_and_validate(Request.of(options, profile), profile)
-    if not options["dry_run"]:
-        click.echo(f"Kernel: {output / 'optimized/bzImage'}\nReport: {output / 'report.html'}")
+    profile = read_profile(options["profile"]) if options["profile"] else None
+    request = Request.of(options, profile)
+    build_and_validate(request, profile)
+    if (output := request.steps.output) and not options["dry_run"]:
+        click.echo(f"Kernel: {output.path / 'optimized/bzImage'}\nReport: {output.path / 'report.html'}")
 
 
 @main.command()
@@ -163,8 +166,7 @@ def export_(folder: Path, output: Path) -> None:
     from kpgo.export import export
     from kpgo.output import Built
 
-    export(Built.open(folder), output)
-    click.echo(f"Export: {output}")
+    click.echo(f"Export: {export(Built.open(folder), output)}")
 
 
 @main.command()
@@ -172,16 +174,15 @@ def export_(folder: Path, output: Path) -> None:
 @click.option("--output", required=True, type=_OUTPUT_FOLDER, help="A new folder.")
 def instrument(output: Path, **options: Any) -> None:
     """Build a kernel to train on your own machine. It is not installed."""
-    if any(path.name != NOT_SOURCE_MARK for path in output.glob("*")):
-        raise InputError(f"{output} is not empty", "choose another --output")
+    claimed = claim_folder(output)
     target = Target.of(options)
     target.require_tools([])
     from kpgo import methods, training
-    from kpgo.output import claim
 
-    claim(output)
     kbuild, configured = target.configure([])
-    training.training_kernel(methods.METHODS[target.method], kbuild, configured.path).copy_to(output)
+    kernel = training.training_kernel(methods.METHODS[target.method], kbuild, configured.path)
+    output = claimed.write(kernel.copy_to)
+    (output / NOT_SOURCE_MARK).touch()
     click.echo(
         f"Kernel: {output / 'bzImage'}\nOnce it runs: kpgo train --kernel {output} --seconds 60 -o FILE"
     )
@@ -209,11 +210,9 @@ def train(context: click.Context, /, output: Path, force: bool, **options: Any) 
             raise click.UsageError(f"{option.opts[0]} {relation} --kernel")
     from kpgo import stored
 
-    stored.claim(output, force)
-    stored.write_profile(
-        _train_on_hardware(options, output) if options["kernel"] else _train_in_emulator(options), output
-    )
-    click.echo(f"Profile: {output}")
+    claimed = stored.claim(output, given_files(options), force)
+    profile = _train_on_hardware(options, output) if options["kernel"] else _train_in_emulator(options)
+    click.echo(f"Profile: {claimed.write(stored.packed(profile))}")
 
 
 def _train_in_emulator(options: dict[str, Any]) -> Profile:
@@ -240,6 +239,7 @@ def _train_on_hardware(options: dict[str, Any], output: Path) -> Profile:
         raise click.UsageError("give --seconds, or --command")
     host = Host(Cache.default(), options["timeout"], options["host"], options["ssh_config"])
     command = options["command"] or f"sleep {options['seconds']}"
+    output.parent.mkdir(parents=True, exist_ok=True)
     return train_on(host, ProfiledKernel.open(options["kernel"]), command, options["name"], output.parent)
 
 
@@ -259,11 +259,11 @@ def import_(
     """Make a profile of perf.data, perf script's text, a gcov tree, .afdo, .profdata or /proc/kpgo."""
     from kpgo import binary, importing, stored
 
-    stored.claim(output, force)
+    claimed = stored.claim(output, paths_among([recording, kernel, objects]), force)
     profile = importing.import_profile(
         recording, binary.ProfiledKernel.open(kernel) if kernel else None, objects, name
     )
-    stored.write_profile(profile, output)
+    output = claimed.write(stored.packed(profile))
     click.echo(f"Profile: {output} ({len(profile.functions):,} functions, for --method {profile.method})")
 
 
@@ -274,12 +274,10 @@ def merge_(profiles: tuple[str, ...], output: Path, force: bool) -> None:
     """Join profiles. Each gets its weight, 1 by default, however long it was trained."""
     from kpgo import merge, stored
 
-    stored.claim(output, force)
-    weighted = [
-        (name, stored.read_profile(Path(name)), weight) for name, weight in map(split_weight, profiles)
-    ]
-    stored.write_profile(merge.merge(weighted), output)
-    click.echo(f"Profile: {output}")
+    given = [split_weight(text) for text in profiles]
+    claimed = stored.claim(output, [stored.profile_at(Path(name)) for name, _ in given], force)
+    merged = merge.merge([(name, stored.read_profile(Path(name)), weight) for name, weight in given])
+    click.echo(f"Profile: {claimed.write(stored.packed(merged))}")
 
 
 @main.command(name="show")

@@ -1,7 +1,6 @@
 """`kpgo export`: a build's profile, with glue for a distribution's own build."""
 
 import shutil
-import tempfile
 from pathlib import Path
 
 from kadvise import Advisor
@@ -9,26 +8,29 @@ from klab.cache import folder_digests
 from klab.config import format_config
 from klab.configure import Cause, differing_symbols
 from klab.errors import InputError
+from klab.outputs import claim_folder
 from kpgo.output import Built
 from kpgo.plain_make import SCRIPTS, outside_modules_makefile
 
 _RECIPES = ("fedora/kernel-kpgo.spec", "arch/PKGBUILD")
 
 
-def export(built: Built, destination: Path) -> None:
+def export(built: Built, destination: Path) -> Path:
+    """Returns where the export is."""
     if built.report.profile.method == "gcc":
         raise InputError(
             "GCC's profile fits only the folder for which it was written, and cannot be exported",
             "`kpgo package` works with it",
         )
-    if any(destination.glob("*")):
-        raise InputError(f"{destination} is not empty", "choose another --output")
-    destination.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=destination.parent) as aside:
-        folder = shutil.copytree(built.profile_folder, Path(aside, "export"))
+
+    def fill(folder: Path) -> None:
+        shutil.copytree(built.profile_folder, folder, dirs_exist_ok=True)
         write_checksums(folder)  # the glue is there to be edited
         _add_glue(built, folder)
-        folder.rename(destination)
+
+    if destination.resolve().is_relative_to(built.profile_folder.resolve()):
+        raise InputError(f"{destination} is inside the profile that it would copy", "choose another --output")
+    return claim_folder(destination).write(fill)
 
 
 def _add_glue(built: Built, folder: Path) -> None:

@@ -16,6 +16,7 @@ from klab.errors import InputError
 from klab.kbuild import Kbuild
 from klab.named_files import signing_with
 from klab.options import FILE, PATH, group, timeout_option, workload_option
+from klab.outputs import paths_among
 from klab.source import DISTRIBUTION_SOURCE, is_safe_in_makefile, open_source
 from klab.tools import BOOT_NEEDS, BUILD_NEEDS, MKE2FS, OLDEST_LLVM, Llvm, Need, option_needs, require
 from klab.workload import Job, load_job, with_tests
@@ -119,7 +120,7 @@ profile_output_options = group(
         type=click.Path(dir_okay=False, path_type=Path),
         help="The profile to write.",
     ),
-    click.option("--force", is_flag=True, help="Replace that file."),
+    click.option("--force", is_flag=True, help="Replace that file, if it is a profile and not an input."),
 )
 
 
@@ -131,6 +132,14 @@ def split_weight(text: str) -> tuple[str, float]:
     if not re.fullmatch(r"\d*\.?\d+", weight) or not 1e-6 <= float(weight) <= 1e6:
         raise InputError(f"{text!r} is neither a file nor a name with a weight", "write redis:3 or redis:0.5")
     return name, float(weight)
+
+
+def given_files(options: dict[str, Any]) -> list[Path]:
+    """What the command reads. Workloads are given as text, since they may be names."""
+    workloads = [split_weight(text)[0] for text in options.get("workloads", ())]
+    named = map(Path, [*workloads, *options.get("untrained", ())])
+    given = paths_among(value for name, value in options.items() if name not in ("output", "profile"))
+    return [*given, *filter(Path.is_file, named)]
 
 
 def training_jobs(options: dict[str, Any]) -> list[tuple[Job, float]]:

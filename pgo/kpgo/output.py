@@ -1,20 +1,21 @@
 """The folder that a build leaves for the user."""
 
 import shutil
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import msgspec
-from filelock import FileLock
 
 from klab.cache import file_digest
 from klab.errors import InputError
 from klab.kernel import Kernel
+from klab.outputs import Contents, OutputFolder, claim_folder
 from klab.source import NOT_SOURCE_MARK
 from klab.stored import StoredFormat
 from klab.textfile import read_text
 from kpgo.html_report import render_html
+from kpgo.package_formats import FORMATS
 from kpgo.pipeline import Build
 from kpgo.plain_make import write_plain_make
 from kpgo.report import Report
@@ -22,12 +23,11 @@ from kpgo.stored import FILE_NAME, RECORD_NAME, write_profile
 from kpgo.validate import Validation
 from kpgo.wrappers import files_of
 
-_LOCK = ".lock"
-_PACKAGES = ".packages"  # lists those that kpgo made
 _REPORT = StoredFormat("schema", 1)
 _FOLDERS = ("baseline", "optimized", "rejected", "profile", "logs")
 _ADVICE = "advice"  # users may have given that name to kadvise's output
-_FILES = ("report.json", "report.html")
+# The report goes first and comes back last, so that it never describes other kernels.
+_FILES = ("report.html", "report.json")
 
 
 @dataclass(frozen=True)
@@ -54,60 +54,65 @@ class Built:
     def profile_folder(self) -> Path:
         return self.folder / "profile"
 
-    def receive(self, packages: Sequence[Path]) -> list[Path]:
-        with FileLock(self.folder / _LOCK), (self.folder / _PACKAGES).open("a") as listing:
-            listing.writelines(f"{path.name}\n" for path in packages)
-            return [Path(shutil.move(path, self.folder / path.name)) for path in packages]
+    def claim_packages(self, package_format: str) -> OutputFolder:
+        return claim_folder(self.folder, contents=_packages(package_format))
+
+    def receive(self, claimed: OutputFolder, package_format: str, packages: Sequence[Path]) -> list[Path]:
+        """Their names are not known when the folder is claimed."""
+        contents = _packages(package_format, [path.name for path in packages]).with_earlier(self.folder)
+        place = replace(claimed, contents=contents).write(
+            lambda folder: [shutil.move(path, folder) for path in packages]
+        )
+        return [place / path.name for path in packages]
+
+    @property
+    def how_to_rebuild(self) -> str:
+        return f"`kpgo build --profile {self.folder} --output NEW` builds and validates it again"
 
     @staticmethod
     def open(folder: Path) -> "Built":
         if not (path := folder / "report.json").is_file():
             raise InputError(f"{folder} is not the output of `kpgo build`: it has no report.json")
         built = Built(folder, _REPORT.decode(read_text(path), Report, path))
-        again = f"`kpgo build --profile {folder}` builds it again"
         if not built.report.passed:
             raise InputError(f"the kernel in {folder} failed validation", f"see {folder / 'report.html'}")
         if not built.report.source:
-            raise InputError(f"{path} does not say what the kernel was built from", again)
+            raise InputError(f"{path} does not say what the kernel was built from", built.how_to_rebuild)
         if file_digest(built.optimized.vmlinux) != built.report.vmlinux_sha256:
-            raise InputError(f"{built.optimized.vmlinux} is not the kernel of the report", again)
+            raise InputError(
+                f"{built.optimized.vmlinux} is not the kernel of the report", built.how_to_rebuild
+            )
         return built
 
 
-def claim(output: Path, for_advice: bool = False) -> None:
+class Destination:
+    """Where a build's results go: the folder that was asked for, or the one that `write` had to take."""
+
+    claimed: OutputFolder
+
+    def __init__(self, path: Path, inputs: Sequence[Path]) -> None:
+        self.path, self.inputs = path, inputs
+
+    def __str__(self) -> str:
+        return str(self.path)
+
+
+def _packages(package_format: str, names: Sequence[str] = ()) -> Contents:
+    return Contents(f"kpgo package {package_format}", names)
+
+
+def claim(output: Destination, for_advice: bool = False) -> None:
     """Refuses, before any work is done, a folder where the results would replace something else."""
-    if (output / "Kconfig").exists():
+    if (output.path / "Kconfig").exists():
         raise InputError(f"{output} is a kernel source folder", "choose another --output")
-    if for_advice and (output / _ADVICE).exists() and not _has_own_advice(output):
-        raise InputError(
-            f"{output} already holds {_ADVICE}, which kpgo did not write", "choose another --output"
-        )
-    if not (output / NOT_SOURCE_MARK).exists():
-        if taken := [name for name in (*_FOLDERS, *_FILES) if (output / name).exists()]:
-            raise InputError(
-                f"{output} already holds {', '.join(taken)}, which kpgo did not write",
-                "choose another --output",
-            )
-        output.mkdir(parents=True, exist_ok=True)
-    (output / NOT_SOURCE_MARK).touch()
-
-
-def _has_own_advice(output: Path) -> bool:
-    return (output / _ADVICE / NOT_SOURCE_MARK).exists()
-
-
-def _outdated_packages(output: Path, report: Report) -> list[str]:
-    """They stay only beside the kernel that they were made of."""
-    listing, vmlinux = output / _PACKAGES, Kernel(output / "optimized").vmlinux
-    if not listing.exists() or (
-        report.passed and vmlinux.exists() and file_digest(vmlinux) == report.vmlinux_sha256
-    ):
-        return []
-    return [*(Path(line).name for line in listing.read_text().splitlines()), _PACKAGES]
+    names = [*_FOLDERS, *([_ADVICE] if for_advice else []), *_FILES]
+    output.claimed = claim_folder(output.path, output.inputs, Contents("kpgo build", names))
+    for name in FORMATS:
+        claim_folder(output.path, output.inputs, _packages(name))
 
 
 def write(
-    output: Path,
+    output: Destination,
     build: Build,
     trainings: dict[str, Path],
     validation: Validation,
@@ -115,34 +120,43 @@ def write(
     original: Kernel | None,
     advice: dict[str, str],
 ) -> None:
-    page = render_html(report)
-    with FileLock(output / _LOCK):
-        # The report goes first and comes back last, so that it never describes other kernels.
-        for name in (*_FILES, *_outdated_packages(output, report)):
-            (output / name).unlink(missing_ok=True)
-        for name in (*_FOLDERS, *[_ADVICE] * _has_own_advice(output)):
-            if (output / name).exists():
-                shutil.rmtree(output / name)
-        build.baseline.copy_to(output / "baseline")
+    def fill(folder: Path) -> None:
+        build.baseline.copy_to(folder / "baseline")
         # A kernel that failed a check must not lie where a script would pick it up.
-        build.optimized.copy_to(output / ("optimized" if report.passed else "rejected"))
-        (output / "profile").mkdir()
-        for path in files_of(build.compiler_input):
-            (shutil.copytree if path.is_dir() else shutil.copy)(path, output / "profile" / path.name)
-        # GCC's files fit only the source folder for which they were written.
-        if build.profile.method != "gcc":
-            write_plain_make(build, output / "profile")
+        build.optimized.copy_to(folder / ("optimized" if report.passed else "rejected"))
+        _write_profile_folder(folder / "profile", build, report)
         if advice:
-            (output / _ADVICE).mkdir()
-            for name, text in {NOT_SOURCE_MARK: "", **advice}.items():
-                (output / _ADVICE / name).write_text(text)
+            (folder / _ADVICE).mkdir()
+            for name, text in advice.items():
+                (folder / _ADVICE / name).write_text(text)
         if original:
-            original.copy_to(output / _ADVICE / "original")
-        write_profile(build.profile, output / "profile" / FILE_NAME)
-        _write_json(output / "profile" / RECORD_NAME, report.profile)
-        _copy_consoles(output / "logs", trainings, validation)
-        (output / "report.html").write_text(page)
-        _write_json(output / "report.json", report)
+            original.copy_to(folder / _ADVICE / "original")
+        _copy_consoles(folder / "logs", trainings, validation)
+        (folder / "report.html").write_text(render_html(report))
+        _write_json(folder / "report.json", report)
+
+    deliver(output, fill, report.vmlinux_sha256 if report.passed else None)
+
+
+def deliver(output: Destination, fill: Callable[[Path], None], vmlinux_sha256: str | None) -> None:
+    """Packages stay only beside the kernel that they were made of."""
+    earlier = output.claimed.replaces.get(str(Kernel(Path("optimized")).vmlinux))
+    output.path = output.claimed.write(fill)
+    (output.path / NOT_SOURCE_MARK).touch()
+    if not earlier or earlier != vmlinux_sha256:
+        for name in FORMATS:
+            _packages(name).remove_from(output.path)
+
+
+def _write_profile_folder(folder: Path, build: Build, report: Report) -> None:
+    folder.mkdir()
+    for path in files_of(build.compiler_input):
+        (shutil.copytree if path.is_dir() else shutil.copy)(path, folder / path.name)
+    # GCC's files fit only the source folder for which they were written.
+    if build.profile.method != "gcc":
+        write_plain_make(build, folder)
+    write_profile(build.profile, folder / FILE_NAME)
+    _write_json(folder / RECORD_NAME, report.profile)
 
 
 def _write_json(path: Path, value: msgspec.Struct) -> None:

@@ -38,6 +38,7 @@ class Packaged:
 
 
 def make_packages(built: output.Built, names: Sequence[str], source: Path | None) -> Packaged:
+    claims = {name: built.claim_packages(name) for name in names}
     kbuild, config = _kbuild_of(built, names, source), built.optimized.folder / "config"
     profile = read_profile(built.profile_folder)
     lto_added = built.optimized.config().enabled("LTO") and not built.baseline.config().enabled("LTO")
@@ -64,7 +65,7 @@ def make_packages(built: output.Built, names: Sequence[str], source: Path | None
         for name in names:
             packages = FORMATS[name].make(packaging)
             _require_boot([path for path in packages if not FORMATS[name].is_debug(path)], kbuild.cache)
-            files += built.receive(packages)
+            files += built.receive(claims[name], name, packages)
         return Packaged(files, _is_validated(rebuilt, built))
 
 
@@ -79,7 +80,7 @@ def _kbuild_of(built: output.Built, names: Sequence[str], source: Path | None) -
         FORMATS[name].require_possible(report.kernel_version)
     needs = [*BUILD_NEEDS, *BOOT_NEEDS, *(llvm.needs() if llvm else []), *option_needs(config)]
     require(dict.fromkeys([*needs, *(need for name in names for need in FORMATS[name].needs)]))
-    again = f"`kpgo build --profile {built.folder}` validates it again"
+    again = built.how_to_rebuild
     if compiler_line(llvm) != report.compiler:
         raise InputError(
             f"the kernel was validated with {report.compiler}, and this is {compiler_line(llvm)}",

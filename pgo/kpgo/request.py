@@ -13,15 +13,17 @@ from klab.tools import compiler_line
 from klab.workload import Job, workload_names
 from kpgo.advice import require_allowable
 from kpgo.compilers import llvm_release, require_same_compiler
-from kpgo.options import Target, split_weight, training_jobs, validation_jobs
+from kpgo.options import Target, given_files, split_weight, training_jobs, validation_jobs
+from kpgo.output import Destination
 from kpgo.profile import Profile
+from kpgo.stored import profile_at
 from kpgo.trials import Trial, with_virtio
 
 
 class Steps(msgspec.Struct, frozen=True):
     """The options that shape a run, by their names. Those with a default are `kpgo build`'s alone."""
 
-    output: Path | None
+    output: Destination | None
     seeds: int
     quick: bool
     lto: str | None
@@ -46,7 +48,9 @@ class Request:
 
     @staticmethod
     def of(options: dict[str, Any], profile: Profile | None) -> "Request":
-        steps, weighted = msgspec.convert(options, Steps), training_jobs(options)
+        inputs = [*given_files(options), *map(profile_at, filter(None, [options["profile"]]))]
+        output = Destination(options["output"], inputs) if options["output"] else None
+        steps, weighted = msgspec.convert(options | {"output": output}, Steps), training_jobs(options)
         names = [split_weight(text)[0] for text in options["workloads"]]
         if profile:
             options = _for_profile(options, profile)

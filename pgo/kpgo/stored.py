@@ -2,12 +2,13 @@
 
 import gzip
 import hashlib
-import tempfile
+from collections.abc import Iterable
 from pathlib import Path
 
 from klab.errors import InputError
+from klab.outputs import OutputFile, claim_file
 from klab.stored import StoredFormat
-from klab.textfile import MIB, read_text
+from klab.textfile import MIB, read_text, text_start
 from kpgo.compilers import llvm_of
 from kpgo.methods.autofdo import AutoFdo, sample_profile
 from kpgo.profile import VERSION, Origin, Profile, ProfileRecord, Training
@@ -20,13 +21,16 @@ _FILE = StoredFormat("kpgo_profile", VERSION)
 _RECORD = StoredFormat("schema", 1)
 
 
+def profile_at(path: Path) -> Path:
+    """The file that a build's output or its profile folder stands for. The first format is a folder."""
+    folder = path / "profile" if (path / "profile").is_dir() else path
+    return folder / FILE_NAME if (folder / FILE_NAME).exists() else folder
+
+
 def read_profile(path: Path) -> Profile:
     """A file, or the output of `kpgo build`, or its profile folder."""
-    if path.is_dir():
-        folder = path / "profile" if (path / "profile").is_dir() else path
-        if not (folder / FILE_NAME).exists():
-            return _from_record(folder)
-        path = folder / FILE_NAME
+    if (path := profile_at(path)).is_dir():
+        return _from_record(path)
     text = read_text(path, SIZE_LIMIT)
     if _FILE.version_in(text) is None:
         raise InputError(
@@ -58,15 +62,22 @@ def _from_record(folder: Path) -> Profile:
     )
 
 
-def claim(path: Path, force: bool) -> None:
-    """Before any work is done: a profile from production may be hard to take again."""
-    if path.exists() and not force:
-        raise InputError(f"{path} exists", "choose another --output, or give --force")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    tempfile.TemporaryFile(dir=path.parent).close()
+def claim(path: Path, inputs: Iterable[Path], force: bool) -> OutputFile:
+    """A profile from production may be hard to take again, so only --force replaces one."""
+
+    def may_replace(existing: Path) -> bool:
+        is_profile = _FILE.version_in(text_start(existing)) is not None
+        if is_profile and not force:
+            raise InputError(f"{path} exists already", "choose another --output, or give --force")
+        return is_profile
+
+    return claim_file(path, inputs, may_replace)
+
+
+def packed(profile: Profile) -> bytes:
+    return gzip.compress(profile.encoded(), 6, mtime=0)
 
 
 def write_profile(profile: Profile, path: Path) -> None:
-    with tempfile.TemporaryDirectory(dir=path.parent) as aside:
-        Path(aside, path.name).write_bytes(gzip.compress(profile.encoded(), 6, mtime=0))
-        Path(aside, path.name).replace(path)
+    """Into a folder of kpgo's own. A path that the user gave is claimed first."""
+    path.write_bytes(packed(profile))

@@ -8,7 +8,6 @@ from klab.configure import SERVER_CONFIG, configure
 from klab.machines.emulator import Emulator
 from klab.workload import load_job
 from kpgo.advice import advise
-from kpgo.output import claim
 from kpgo.trials import Trial
 
 
@@ -43,8 +42,8 @@ def test_a_wrong_allow_is_refused_before_any_work(kpgo, tmp_path, options, messa
 
 
 def test_a_folder_of_advice_that_the_user_made_is_not_replaced(kpgo, tmp_path):
-    claim(tmp_path / "kpgo-out")
-    (tmp_path / "kpgo-out/advice").mkdir()
+    (tmp_path / "kpgo-out/advice").mkdir(parents=True)
+    (tmp_path / "kpgo-out/advice/kadvise.config").write_text("mine")
     result = kpgo("build", "--workload=redis", "--advise")
     assert result.exit_code == 2
-    assert "which kpgo did not write" in result.stderr
+    assert "was not written by `kpgo build`" in result.stderr
