@@ -29,7 +29,7 @@ from kpgo.options import (
     validation_options,
     virtio_option,
 )
-from kpgo.profile import Profile
+from kpgo.profile import Profile, Training
 from kpgo.trials import Trial
 
 _KERNEL_HELP = "The kernel that runs: a folder from `kpgo instrument`, or a vmlinux."
@@ -240,7 +240,10 @@ def _train_on_hardware(options: dict[str, Any], output: Path) -> Profile:
     host = Host(Cache.default(), options["timeout"], options["host"], options["ssh_config"])
     command = options["command"] or f"sleep {options['seconds']}"
     output.parent.mkdir(parents=True, exist_ok=True)
-    return train_on(host, ProfiledKernel.open(options["kernel"]), command, options["name"], output.parent)
+    profile = train_on(host, ProfiledKernel.open(options["kernel"]), command, options["name"], output.parent)
+    # Profiles ship in packages, so they name no host, and no command, which may hold a password.
+    load = f"{options['seconds']} seconds" if options["seconds"] else "a command"
+    return msgspec.structs.replace(profile, trainings=[Training(options["name"], load, "a real machine")])
 
 
 @main.command(name="import")
@@ -251,17 +254,26 @@ def _train_on_hardware(options: dict[str, Any], output: Path) -> Profile:
     type=click.Path(exists=True, file_okay=False, path_type=Path),
     help="The build folder of a gcov kernel, where the tree's .gcno links lead nowhere.",
 )
+@click.option(
+    "--same-kernel", is_flag=True, help="The recording is of --kernel, though it has nothing to show that."
+)
 @name_option
 @profile_output_options
 def import_(
-    recording: Path, kernel: Path | None, objects: Path | None, name: str, output: Path, force: bool
+    recording: Path,
+    kernel: Path | None,
+    objects: Path | None,
+    same_kernel: bool,
+    name: str,
+    output: Path,
+    force: bool,
 ) -> None:
     """Make a profile of perf.data, perf script's text, a gcov tree, .afdo, .profdata or /proc/kpgo."""
     from kpgo import binary, importing, stored
 
     claimed = stored.claim(output, paths_among([recording, kernel, objects]), force)
     profile = importing.import_profile(
-        recording, binary.ProfiledKernel.open(kernel) if kernel else None, objects, name
+        recording, binary.ProfiledKernel.open(kernel) if kernel else None, objects, name, same_kernel
     )
     output = claimed.write(stored.packed(profile))
     click.echo(f"Profile: {output} ({len(profile.functions):,} functions, for --method {profile.method})")

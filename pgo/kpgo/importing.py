@@ -34,7 +34,10 @@ _LLVM_COUNTERS = re.compile(rb"\xfflprofi\x81|\x81rforpl\xff|(#.*\n)*:(ir|fe|csi
 _LLVM_SAMPLES = re.compile(rb".\xe4\xd0\xb1\xf4\xc9\x94\xa8\x53|[A-Za-z_][\w.]*:\d+:\d+\s", re.DOTALL)
 
 
-def import_profile(path: Path, kernel: ProfiledKernel | None, objects: Path | None, name: str) -> Profile:
+def import_profile(
+    path: Path, kernel: ProfiledKernel | None, objects: Path | None, name: str, vouched: bool = False
+) -> Profile:
+    """`vouched` is the user's word that the recording is of this kernel."""
     training = Training(name, path.name, IMPORTED)
     origin = kernel.origin() if kernel else Origin()
     if path.is_dir():
@@ -55,14 +58,10 @@ def import_profile(path: Path, kernel: ProfiledKernel | None, objects: Path | No
                 "it is not a profile of LLVM's, and perf's files need the kernel that ran", "give --kernel"
             )
         if start.startswith(b"PERFILE2"):
-            return _from_perf_data(path, kernel, training)
+            return _from_perf_data(path, kernel, training, vouched)
         if start.startswith(MAGIC):
             return from_counters_file(path, kernel, training)
-        profile = from_perf_script(path, kernel, training)
-        progress.note(
-            "Text has no build id, so that was not checked. Branch stacks are checked against vmlinux."
-        )
-        return profile
+        return from_perf_script(path, kernel, training, identified=vouched)
 
 
 @contextmanager
@@ -90,7 +89,7 @@ def _from_counters(path: Path, origin: Origin, training: Training) -> Profile:
     return Profile(method="clang", origin=origin, trainings=[training], functions=functions)
 
 
-def _from_perf_data(path: Path, kernel: ProfiledKernel, training: Training) -> Profile:
+def _from_perf_data(path: Path, kernel: ProfiledKernel, training: Training, vouched: bool) -> Profile:
     require([PERF])
 
     def perf(command: str, *arguments: str) -> process.Command:
@@ -104,8 +103,6 @@ def _from_perf_data(path: Path, kernel: ProfiledKernel, training: Training) -> P
     own = next((number for file, number in ids.items() if re.search(r"^\[kernel\.|vmlinux", file)), "")
     if own:
         kernel.require_build_id(own, "the recorded kernel")
-    else:
-        progress.note(f"{path} has no build id of the kernel, so that was not checked")
     loaded = {
         module_name(Path(file.strip("[]"))): n for file, n in ids.items() if re.search(r"\.ko\b|^\[", file)
     }
@@ -116,7 +113,7 @@ def _from_perf_data(path: Path, kernel: ProfiledKernel, training: Training) -> P
     with tempfile.TemporaryDirectory() as scratch, progress.step(f"Reading {path}"):
         script = Path(scratch, "script")
         process.run(perf("script", *perf_script.FIELDS, fields), Path(scratch, "log"), stdout=script)
-        return from_perf_script(script, kernel, training)
+        return from_perf_script(script, kernel, training, identified=bool(own) or vouched)
 
 
 def from_counters_file(path: Path, kernel: ProfiledKernel, training: Training) -> Profile:
@@ -143,10 +140,18 @@ def _note_missing_modules(trace: Trace, bases: Mapping[str, int], modules: Seque
         )
 
 
-def from_perf_script(path: Path, kernel: ProfiledKernel, training: Training) -> Profile:
+def from_perf_script(
+    path: Path, kernel: ProfiledKernel, training: Training, identified: bool = True
+) -> Profile:
+    """Unless the kernel that ran is `identified`, only branch stacks can show that it was this one."""
     if kernel.method() != "autofdo":
         raise InputError(f"{kernel.vmlinux} is instrumented", "take its counters with `kpgo train`")
     origin, recording = kernel.origin(), perf_script.read_script(iter_lines(path), kernel.vmlinux)
+    if not (identified or recording.stacks):
+        raise InputError(
+            f"it has neither a build id nor branch stacks to show that it is of {kernel.vmlinux}",
+            "import the perf.data, recorded without -B; or give --same-kernel if you are sure",
+        )
     kind = "branch stacks" if recording.stacks else "samples without branch stacks"
     if not recording.stacks:
         progress.note(

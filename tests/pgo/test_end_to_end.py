@@ -227,7 +227,10 @@ def test_a_recording_without_branch_stacks_is_imported_and_says_so(kpgo, perf_da
         subprocess.run(
             ["perf", "script", "-f", "-i", perf_data, "--show-mmap-events"], stdout=text, check=True
         )
-    assert kpgo("import", "script", "--kernel", baseline.vmlinux, "-o", "text.kpgo").exit_code == 0
+    assert (
+        kpgo("import", "script", "--kernel", baseline.vmlinux, "--same-kernel", "-o", "text.kpgo").exit_code
+        == 0
+    )
     assert read_profile(Path("text.kpgo")).functions == sampled.functions
 
 
