@@ -24,9 +24,10 @@ MODULE_SYMBOLS = "module-symbols"
 MODULES = "modules"
 RECORDING = "recording"
 
+_LIST_SYMBOLS = f"! grep -q . /proc/modules || grep '\\[' /proc/kallsyms >{MODULE_SYMBOLS}"
 _LIST_MODULES = {
-    "stacks": f"! grep -q . /proc/modules || grep '\\[' /proc/kallsyms >{MODULE_SYMBOLS}",
-    "edges": f"cat /proc/modules >{MODULES}",
+    "stacks": _LIST_SYMBOLS,
+    "edges": f"cat /proc/modules >{MODULES}; {_LIST_SYMBOLS}",
     None: "",
 }
 
