@@ -1,6 +1,7 @@
 """Audit rules: from audit.rules files or `auditctl -l`. Paths and keys are not kept."""
 
 import re
+from pathlib import Path
 
 from kadvise.evidence.model import Audit, AuditRule, System
 from klab.errors import InputError
@@ -8,11 +9,11 @@ from klab.errors import InputError
 _COMMAND = re.compile(r"\s*+(?:(?:sudo )?(?:\S*/)?auditctl |\S+\.rules:)?(--?[A-Za-z].*)")
 _OPTION = re.compile(r"(?:^|\s)-([A-Za-z])\s*([^\s-]\S*)?")
 _LISTS = {"exit", "entry", "task", "user", "exclude", "filesystem", "io_uring"}
-# The kernel's handling depends on whether a watched path is a directory, which its name only suggests.
+# The kernel's handling depends on whether a watched path is a directory. Elsewhere, its name must tell.
 _DIRECTORY = re.compile(r"/$|\.d$")
 
 
-def parse_audit_rules(text: str) -> System:
+def parse_audit_rules(text: str, of_this_system: bool = False) -> System:
     rules: list[AuditRule] = []
     enabled = True
     task_action = None
@@ -32,7 +33,9 @@ def parse_audit_rules(text: str) -> System:
                 action = "always" if "always" in where else "never"
                 task_action = action if "A" in values else task_action or action
         elif "w" in values:
-            on_one_file = not _DIRECTORY.search(values["w"])
+            on_one_file = not (
+                _DIRECTORY.search(values["w"]) or (of_this_system and Path(values["w"]).is_dir())
+            )
             rules.append(AuditRule(on_one_file=on_one_file))
         elif "D" in values and "k" not in values:
             rules, task_action = [], None

@@ -94,6 +94,6 @@ def _audit() -> Audit | None:
             for option in ("-s", "-l")
         )
         switch = "-e 0\n" if re.search(r"enabled[ =]0", status) else ""
-        return parse_audit_rules(switch + rules).audit
+        return parse_audit_rules(switch + rules, of_this_system=True).audit
     except (subprocess.SubprocessError, InputError):
         return None

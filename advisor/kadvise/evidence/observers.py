@@ -1,6 +1,7 @@
 """perf and strace, attached to running processes for as long as a `with` block lasts."""
 
 import ctypes
+import errno
 import os
 import shutil
 import signal
@@ -11,6 +12,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import IO, Any
@@ -37,6 +39,10 @@ class Observation:
 
     workload: Workload | None = None
     failure: str | None = None
+
+    @property
+    def lost_its_target(self) -> bool:
+        return os.strerror(errno.ESRCH) in (self.failure or "")
 
 
 def _spawn(command: Sequence[str], **streams: Any) -> subprocess.Popen[str]:
@@ -107,7 +113,8 @@ def _perf(
 def count_events(pids: Sequence[int], with_syscalls: bool) -> Iterator[Observation]:
     """Exact totals, kept by the kernel."""
     events = "task-clock,page-faults,context-switches" + ",raw_syscalls:sys_enter" * with_syscalls
-    with _perf(["stat", "-x,", "--log-fd=1", "-e", events], pids, read_perf_stat) as observation:
+    read = partial(read_perf_stat, of_processes=True)
+    with _perf(["stat", "-x,", "--log-fd=1", "-e", events], pids, read) as observation:
         yield observation
 
 

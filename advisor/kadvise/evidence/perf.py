@@ -1,6 +1,7 @@
 """Running perf, and reading its data files through it."""
 
 import os
+import re
 import shutil
 import subprocess
 import tempfile
@@ -29,10 +30,19 @@ def complaint(stderr: str) -> str:
 def read_perf_data(path: Path, arch: str) -> Workload:
     if not shutil.which("perf"):
         raise InputError("perf is needed to read perf.data", hint="on Debian: apt install linux-perf")
+    data = ["--force", "--input", str(path.absolute())]  # --force: the file may be another user's
+    header = subprocess.run(
+        ["perf", "script", "--header-only", *data],
+        capture_output=True,
+        env=tool_environment(),
+        errors="replace",
+    )
+    if recorded_on := re.search(r"^# arch : (\w+)", header.stdout, re.MULTILINE):
+        arch = recorded_on[1]
     with (
         tempfile.TemporaryFile("w+", errors="replace") as stderr,
         subprocess.Popen(
-            [*SCRIPT, "--force", "--input", path.absolute()],  # --force: the file may be another user's
+            [*SCRIPT, *data],
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=stderr,

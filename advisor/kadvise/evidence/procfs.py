@@ -40,6 +40,13 @@ def program(pid: int) -> str:
     return _read(pid, "comm").strip()
 
 
+def is_32_bit(executable: Path) -> bool:
+    """On a 64-bit kernel, such a program's syscalls have numbers of their own."""
+    with suppress(OSError), executable.open("rb") as file:
+        return file.read(5) == b"\x7fELF\x01" and re.search("64|s390x", os.uname().machine) is not None
+    return False
+
+
 def family(pid: int) -> list[int]:
     """The process and its descendants, except for this process and its own."""
     children = defaultdict(list)
@@ -63,6 +70,7 @@ def counters(pids: Iterable[int]) -> dict[str, float]:
         if not (stat := _stat(pid)):
             continue
         totals["faults"] += sum(map(int, stat[7:11]))
+        totals["faults of ended children"] += int(stat[8])
         totals["user"] += (int(stat[11]) + int(stat[13])) * _TICK
         totals["system"] += (int(stat[12]) + int(stat[14])) * _TICK
         for thread in _entries(pid, "task"):

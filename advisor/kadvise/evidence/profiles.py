@@ -9,6 +9,7 @@ from kadvise.evidence import stored
 from kadvise.evidence.formats import folded, perf_report, perf_script, perf_stat, tables
 from kadvise.evidence.formats.fields import plain
 from kadvise.evidence.model import Workload
+from kadvise.evidence.syscalls import mostly_numbers
 from kadvise.evidence.traits import with_facts
 from klab.errors import InputError
 from klab.textfile import iter_lines
@@ -28,7 +29,7 @@ _SIGNATURES: dict[str, tuple[str, Reader]] = {
     "bcc syscount": (r"^[ \t]*+syscall[ \t]+count\b", tables.read_bcc),
     "bpftrace syscount": (r"^[ \t]*+@(?:sys\w*\[|\w*\[[\w:]*sys_enter_)", tables.read_bpftrace),
     "perf stat": (
-        rf'counter stats for |^[ \t]*+(?:\d|\{{"[ci]).{{0,120}}[ \t,;"]{perf_stat.EVENT}'
+        rf'counter stats for |^[ \t]*+(?:\d|cpu\d|[sn]\d|\{{"[a-z]).{{0,120}}[ \t,;"]{perf_stat.EVENT}'
         r'(?::\w+)?(?:[,;"]| +#| *$)',
         perf_stat.read_perf_stat,
     ),
@@ -57,8 +58,8 @@ _SEARCHED_BLOCKS = 256
 
 
 def read_profile(path: Path, arch: str | None = None) -> Workload:
-    """`arch` gives syscall numbers their names; x86-64 is assumed without it."""
-    arch = arch or "x86_64"
+    """`arch` gives syscall numbers their names, unless the file names its own."""
+    arch = arch or ""
     try:
         if _is_perf_data(path):
             from kadvise.evidence.perf import read_perf_data
@@ -83,7 +84,7 @@ def parse_profile(lines: Iterator[str], arch: str) -> Workload:
         if not previous and stored.looks_stored(text):
             return stored.parse_stored("\n".join(chain(block, lines))).workload
         if reader := _recognise(block, text):
-            return _checked(reader(chain(previous[-20:], block, map(plain, lines)), arch))
+            return _checked(reader(chain(previous[-20:], block, map(plain, lines)), arch), arch)
         lookalike = lookalike or next((why for sign, why in _LOOKALIKES.items() if _has(sign, text)), None)
         if not block:
             problem = "its format is not recognised" if previous else "it is empty"
@@ -122,7 +123,9 @@ def _recognise(block: list[str], text: str) -> Reader | None:
     return folded.read_folded if folded.looks_folded(block) else None
 
 
-def _checked(workload: Workload) -> Workload:
+def _checked(workload: Workload, arch: str) -> Workload:
+    if not arch and mostly_numbers(workload.syscalls):
+        raise InputError("its syscalls are numbers, which differ between architectures", "give --arch")
     samples = workload.samples
     counters = (workload.cpu_seconds, workload.page_faults, workload.context_switches)
     if not (workload.syscalls or (samples and samples.total) or any(n is not None for n in counters)):

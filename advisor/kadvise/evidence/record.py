@@ -3,6 +3,7 @@
 import os
 import shutil
 import signal
+import stat
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -24,17 +25,44 @@ _POLL_SECONDS = 0.5
 _MOST_NAMED = 50_000
 _LEAST_SAMPLES = 50
 _NOT_EXECUTED = 126
+_SPARE_ATTEMPTS = 5  # for threads that end, which leave the list of processes as it was
+# Where the kernel takes a 32-bit program's syscalls, on x86 and on arm64.
+_COMPAT_ENTRIES = [
+    "do_fast_syscall_32",
+    "do_int80_*",
+    "*int80_emulation",
+    "entry_*_compat*",
+    "*el0_svc_compat",
+]
+_COMPAT_SHARE = 0.01
 
 
 class _Perf:
     """The three perf observers, over one window."""
 
     def __init__(self, stack: ExitStack, pids: Sequence[int], most_named: int | None = None) -> None:
-        self.stacks = stack.enter_context(observers.sample_stacks(pids))
-        self.names = stack.enter_context(observers.name_syscalls(pids, most_named))
-        self.totals = stack.enter_context(observers.count_events(pids, not self.names.failure))
+        """perf gives up if a process ends while it attaches, so it is tried again on those that are left.
 
-    def complete(self, workload: Workload) -> None:
+        It follows the children that they fork from then on.
+        """
+        spare_attempts = _SPARE_ATTEMPTS
+        while True:
+            with ExitStack() as attempt:
+                self.stacks = attempt.enter_context(observers.sample_stacks(pids))
+                self.names = attempt.enter_context(observers.name_syscalls(pids, most_named))
+                self.totals = attempt.enter_context(observers.count_events(pids, not self.names.failure))
+                left = list(filter(procfs.is_running, pids))
+                spare_attempts -= len(left) == len(pids)
+                if not (left and spare_attempts and any(o.lost_its_target for o in self._observations)):
+                    stack.enter_context(attempt.pop_all())
+                    return
+            pids = left
+
+    @property
+    def _observations(self) -> tuple[Observation, ...]:
+        return self.stacks, self.names, self.totals
+
+    def complete(self, workload: Workload, runs_32_bit: bool) -> None:
         """Adds what was seen to the kernel's own accounting. Call it once the window has closed."""
         names, totals, stacks = self.names.workload, self.totals.workload, self.stacks.workload
         if totals and totals.cpu_seconds:
@@ -46,7 +74,14 @@ class _Perf:
             workload.page_faults = totals.page_faults
             if totals.context_switches is not None:
                 workload.context_switches = totals.context_switches
-        if names and totals:
+        if stacks and stacks.samples:
+            runs_32_bit |= stacks.samples.share(_COMPAT_ENTRIES) > _COMPAT_SHARE * stacks.samples.kernel_share
+        if names and runs_32_bit:
+            workload.notes.append(
+                "Syscalls are left out: perf cannot name those of a 32-bit program. "
+                "Add `strace -f -c` of the same work as a second profile."
+            )
+        elif names and totals:
             workload.syscalls = correction.fitted_to_total(names.syscalls, totals.total_calls)
             workload.method = "Syscalls counted by perf; CPU time timed on the recorded machine."
             if names.total_calls < 0.99 * workload.total_calls:
@@ -59,8 +94,14 @@ class _Perf:
             workload.notes += stacks.notes
             nanoseconds = _LEAST_SAMPLES * 1e9 / observers.SAMPLES_PER_SECOND
             correction.remove_perf_cost(workload, stacks.samples, nanoseconds)
+        if self.totals.failure and names:
+            workload.notes.append(f"Syscalls were not counted: {_explained(self.totals)}")
         if self.stacks.failure:
-            workload.notes.append(f"No stacks, which need perf and root: {self.stacks.failure}")
+            workload.notes.append(f"No stacks: {_explained(self.stacks)}")
+
+
+def _explained(observation: Observation) -> str:
+    return f"{observation.failure}{', and perf needs root' if os.geteuid() else ''}"
 
 
 def record_process(pid: int, seconds: float, *, strace: bool = False) -> Recording:
@@ -80,18 +121,19 @@ def record_during(
     if not procfs.is_running(pid):
         raise InputError(f"there is no running process {pid}")
     pids = [member for member in procfs.family(pid) if procfs.is_running(member)]
-    programs, facts = list(dict.fromkeys(map(procfs.program, pids))), procfs.facts(pids)
+    programs, facts = list(dict.fromkeys(filter(None, map(procfs.program, pids)))), procfs.facts(pids)
+    runs_32_bit = any(procfs.is_32_bit(Path(f"/proc/{member}/exe")) for member in pids)
     with ExitStack() as stack:
         perf = _Perf(stack, pids, most_named)
         usage = _usage_during(pid, window)
     workload = _accounted(usage, programs, facts)
-    perf.complete(workload)
+    perf.complete(workload, runs_32_bit)
     if not perf.names.workload and strace:
         _add_traced_window(workload, usage, pid, window)
     elif not perf.names.workload:
         workload.notes.append(
-            f"Syscalls were not counted, which needs perf and root: {perf.names.failure} "
-            "(--strace counts them without, but slows the process and may interrupt a blocked call)."
+            f"Syscalls were not counted: {_explained(perf.names)} "
+            "(--strace counts them without perf, but slows the process and may interrupt a blocked call)."
         )
     if not workload.cpu_seconds or workload.cpu_seconds < 0.01 * usage["elapsed"]:
         workload.notes.append("The process was nearly idle. Record it under its real load.")
@@ -117,7 +159,11 @@ def _usage_during(pid: int, window: Window) -> dict[str, float]:
 
     window(poll)
     poll()
-    return {name: max(0, last[name] - first[name]) for name in first}
+    usage = {name: max(0, last[name] - first[name]) for name in first}
+    # A parent inherits the other counts of a child that ends, but not this one.
+    if usage["faults of ended children"]:
+        del usage["switches"]
+    return usage
 
 
 def _add_traced_window(workload: Workload, untraced: Mapping[str, float], pid: int, window: Window) -> None:
@@ -156,10 +202,18 @@ def record_command(argv: Sequence[str]) -> tuple[Recording, int]:
         pid, release = stack.enter_context(_held(program, argv))
         facts = procfs.facts([pid])
         perf = _Perf(stack, [pid])
-        straced = stack.enter_context(observers.strace_syscalls([pid])) if perf.names.failure else None
+        straced = None
+        if (
+            perf.names.failure
+            and os.geteuid()
+            and Path(program).stat().st_mode & (stat.S_ISUID | stat.S_ISGID)
+        ):
+            straced = Observation(failure="under strace, the command would not gain its privileges")
+        elif perf.names.failure:
+            straced = stack.enter_context(observers.strace_syscalls([pid]))
         status, usage = _run(pid, release)
     workload = _accounted(usage, [Path(argv[0]).name], facts)
-    perf.complete(workload)
+    perf.complete(workload, procfs.is_32_bit(Path(program)))
     if straced and _add_straced(workload, straced):
         correction.remove_strace_cost(workload)
     if status:
@@ -222,7 +276,7 @@ def _accounted(usage: Mapping[str, float], programs: list[str], facts: frozenset
         user_seconds=usage["user"],
         system_seconds=usage["system"],
         page_faults=round(usage["faults"]),
-        context_switches=round(usage["switches"]),
+        context_switches=round(usage["switches"]) if "switches" in usage else None,
         bytes_per_read=usage["rchar"] / usage["syscr"] if usage.get("rchar") and usage.get("syscr") else None,
         facts=facts,
     )

@@ -1,6 +1,6 @@
 """Syscall names, and counts summed over threads and tables."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from functools import cache
 from typing import TypeVar
 
@@ -31,8 +31,12 @@ _RENAMED = {
 
 
 def name_of_number(number: int, arch: str) -> str:
-    """`arch` is a config's architecture, or what `uname -m` prints."""
+    """`arch` is a config's architecture, or what `uname -m` prints; "" where it is not known."""
     return _names(_TABLE_OF_ARCH.get(arch, arch)).get(number, f"syscall_{number}")
+
+
+def mostly_numbers(names: Collection[str]) -> bool:
+    return 2 * sum(name.startswith("syscall_") for name in names) > len(names)
 
 
 def name_of_tracepoint(tracepoint: str) -> str:
@@ -41,6 +45,8 @@ def name_of_tracepoint(tracepoint: str) -> str:
 
 
 def numbers_note(arch: str) -> str:
+    if not arch:
+        return "Syscalls that are given by number have no name without --arch."
     return f"Syscall numbers were read as those of {arch}."
 
 

@@ -126,9 +126,9 @@ def test_perf_stat_in_any_locale(clock, faults, mark):
     [
         "1250,00;msec;task-clock;1250000000;100,00;;\n345;;page-faults:u;1250000000;100,00;;",
         "1250,00,msec,task-clock,1250000000,100,00,,\n345,,page-faults,1250000000,100,00,,",
-        "  1,250,000,000  task-clock  # 1.0 CPUs utilized\n  345  page-faults",
-        "  1250.000000  task-clock (msec)  # 1.0 CPUs utilized\n  345  page-faults",
-        "CPU0,1000.00,msec,task-clock,1,100.00\nCPU1,250.00,msec,task-clock,1,100.00\n345,,faults,1,100.00",
+        "  1,250,000,000  task-clock  # 0.5 CPUs utilized\n  345  page-faults",
+        "  1250.000000  task-clock (msec)  # 0.5 CPUs utilized\n  345  page-faults",
+        "a-1,1000.00,msec,task-clock,1,100.00\nb-2,250.00,msec,task-clock,1,100.00\n345,,faults,1,100.00",
     ],
 )
 def test_perf_stat_layouts(text):
@@ -141,6 +141,48 @@ def test_perf_stat_of_whole_cpus_gives_no_rates():
         "/usr/bin/server --fast", "system wide"
     )
     assert (parse(text).cpu_seconds, parse(text).kernel_share) == (None, None)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "4003.10,msec,cpu-clock,4003100000,100.00,3.998,CPUs utilized",
+        "4003.10;msec;task-clock;4003100000;100.00;4.011;CPUs utilized",
+        "CPU0,1000.00,msec,task-clock,1,100.00",
+        "S0-D0-C1,2,400.00,msec,task-clock,1,100.00",
+        '{"cpu" : "3", "counter-value" : "500.000000", "unit" : "msec", "event" : "task-clock", ',
+        "  1.000100000  8001.00 msec task-clock\n  1.500200000  4000.50 msec task-clock",
+    ],
+)
+def test_perf_stat_of_whole_cpus_gives_no_rates_in_a_layout_that_names_no_target(text):
+    workload = parse(f"{text}\n1.500200000,9,,faults,1" if "1.5002" in text else f"{text}\n9,,faults,1")
+    assert (workload.cpu_seconds, workload.page_faults) == (None, 9)
+    assert "whole CPUs" in workload.notes[0]
+
+
+INTERVALS = "0.500000000,200.00,msec,task-clock,1\n0.500000000,30,,faults,1\n"
+INTERVALS += "0.900000000,100.00,msec,task-clock,1\n0.900000000,10,,faults,1\n"
+ONE_RUN = "300.00,msec,task-clock,1\n40,,faults,1\n"
+
+
+@pytest.mark.parametrize(
+    ("text", "runs"),
+    [
+        (INTERVALS, 1),
+        (INTERVALS + ONE_RUN, 1),
+        (INTERVALS + "summary,300.00,msec,task-clock,1\nsummary,40,,faults,1\n", 1),
+        (ONE_RUN + "300.00,msec,task-clock,1\n", 1),
+        (ONE_RUN + "300.00,msec,task-clock:u,1\n37,,faults:u,1\n3,,faults:k,1\n40,,faults:uk,1\n", 1),
+        ("300.00,msec,task-clock:u,1\n300.00,msec,task-clock:k,1\n37,,faults:u,1\n3,,faults:k,1\n", 1),
+        ("300.00,msec,task-clock,1\n38,,minor-faults,1\n2,,major-faults,1\n", 1),
+        (ONE_RUN * 2, 2),
+        (INTERVALS * 2, 2),
+        (f"# started on Monday\n{INTERVALS}# started on Tuesday\n{ONE_RUN}", 2),
+    ],
+)
+def test_perf_stat_counts_each_run_once(text, runs):
+    workload = parse(text)
+    assert (workload.cpu_seconds, workload.page_faults) == (pytest.approx(0.3 * runs), 40 * runs)
 
 
 def test_perf_stat_tracepoints_are_syscalls():
@@ -178,6 +220,8 @@ def test_bcc_intervals_add_up():
 def test_syscall_numbers_follow_the_architecture():
     assert calls(parse(BPFTRACE)) == {"read": 5, "uname": 9}
     assert calls(parse(BPFTRACE, "arm64")) == {"io_setup": 5, "read": 9}
+    with pytest.raises(InputError, match="differ between architectures"):
+        parse(BPFTRACE, "")
     assert calls(parse("@[tracepoint:syscalls:sys_enter_newstat]: 3")) == {"stat": 3}
 
 

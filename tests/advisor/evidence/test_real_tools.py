@@ -1,9 +1,11 @@
 """Reads what the real tracers write, and records real processes."""
 
+import platform
 import shutil
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import pytest
 
@@ -17,11 +19,16 @@ def copy_bytes(count):
     return ["dd", "if=/dev/zero", "of=/dev/null", "bs=1", f"count={count}", "status=none"]
 
 
+# Without a table's header, a command that keeps exactly one CPU busy cannot be told from that CPU.
+MOSTLY_ASLEEP = ["sh", "-c", 'sleep 0.1; exec "$@"', "sh", *copy_bytes(50_000)]
+
+
 def perf_may_trace():
     probe = ["perf", "stat", "-e", "raw_syscalls:sys_enter", "true"]
     return shutil.which("perf") and subprocess.run(probe, capture_output=True).returncode == 0
 
 
+SUMMARIES = [["-I", "20", "--summary", *layout] for layout in ([], ["-x,"], ["-j"])]
 needs_perf = pytest.mark.skipif(not perf_may_trace(), reason="perf may not use tracepoints here")
 
 
@@ -74,14 +81,22 @@ def test_perf_syscalls(tmp_path, tool):
 
 
 @needs_perf
-@pytest.mark.parametrize("layout", [[], ["-x,"], ["-j"], ["-r", "2"], ["-I", "20"]])
+@pytest.mark.parametrize("layout", [[], ["-x,"], ["-j"], ["-r", "2"], ["-I", "20"], *SUMMARIES])
 def test_perf_stat(tmp_path, layout):
-    events = "task-clock,faults,syscalls:sys_enter_write"
-    run("perf", "stat", *layout, "-e", events, "-o", tmp_path / "out", "--", *copy_bytes(50_000))
+    events = "task-clock,task-clock:u,faults,faults:u,syscalls:sys_enter_write,syscalls:sys_enter_write"
+    run("perf", "stat", *layout, "-e", events, "-o", tmp_path / "out", "--", *MOSTLY_ASLEEP)
     workload = read_profile(tmp_path / "out")
     assert workload.calls(["write"]) == 50_000
     assert 0.002 < workload.cpu_seconds < 2
     assert 20 < workload.page_faults < 1000
+
+
+@needs_perf
+@pytest.mark.parametrize("layout", [[], ["-x,"], ["-j"], ["-A", "-x,"], ["--per-core", "-x,"], ["-I", "300"]])
+def test_perf_stat_of_whole_cpus(tmp_path, layout):
+    run("perf", "stat", "-a", *layout, "-o", tmp_path / "out", "--", "sleep", "0.5")
+    workload = read_profile(tmp_path / "out")
+    assert (workload.cpu_seconds, workload.context_switches > 0) == (None, True)
 
 
 @needs_perf
@@ -122,6 +137,64 @@ def test_process_is_recorded_with_its_descendants(busy_child):
     assert busy_child.poll() is None
     assert workload.calls(["read"]) == pytest.approx(workload.total_calls / 2, rel=0.05)
     assert workload.bytes_per_read == pytest.approx(100, rel=0.01)
+
+
+@needs_perf
+@pytest.mark.parametrize(
+    "start",
+    [
+        "os.fork() or os._exit(work() or 0)",
+        "threading.Thread(target=work).start()",
+    ],
+)
+def test_a_server_whose_workers_come_and_go_is_recorded(start):
+    server = f"""import os, signal, threading, time
+signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+def work():
+    for _ in range(500): os.getppid()
+    time.sleep(0.02)
+print(flush=True)
+while True:
+    {start}
+    time.sleep(0.004)
+"""
+    with subprocess.Popen([sys.executable, "-c", server], stdout=subprocess.PIPE) as running:
+        try:
+            running.stdout.readline()
+            time.sleep(0.1)
+            workload = record_process(running.pid, 2).workload
+        finally:
+            running.kill()
+    assert workload.calls(["getppid"]) > 0.5 * workload.total_calls, workload.notes
+    assert not any("No stacks" in note for note in workload.notes)
+
+
+@needs_perf
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="the program is for x86")
+@pytest.mark.parametrize("launcher", [[], ["env"]])
+def test_a_32_bit_programs_syscalls_get_no_wrong_names(tmp_path, launcher):
+    # Its getpid has the number of a 64-bit program's writev.
+    code = "mov $500000,%esi; 1: mov $20,%eax; int $128; dec %esi; jnz 1b; mov $1,%eax; int $128\n"
+    (tmp_path / "a.s").write_text(f".globl _start; _start: xor %ebx,%ebx; {code}")
+    run("gcc", "-m32", "-nostdlib", "-static", "-o", tmp_path / "a", tmp_path / "a.s")
+    workload = record_command([*launcher, str(tmp_path / "a")])[0].workload
+    assert workload.syscalls == {}
+    assert any("32-bit" in note for note in workload.notes)
+
+
+def test_a_set_user_id_command_is_not_run_under_strace(tmp_path, without_perf, monkeypatch):
+    Path(shutil.copy(shutil.which("dd"), tmp_path / "privileged")).chmod(0o4700)
+    monkeypatch.setattr("os.geteuid", lambda: 1000)
+    workload = record_command(["privileged", *copy_bytes(10)[1:]])[0].workload
+    assert workload.syscalls == {}
+    assert any("privileges" in note for note in workload.notes)
+
+
+def test_the_switches_of_children_that_ended_are_unknown_without_perf(without_perf):
+    with subprocess.Popen(["sh", "-c", "while :; do (:); done"]) as forker:
+        workload = record_process(forker.pid, 0.5).workload
+        forker.kill()
+    assert (workload.context_switches, workload.page_faults > 0) == (None, True)
 
 
 def test_under_strace_a_distorted_time_is_withheld(without_perf):

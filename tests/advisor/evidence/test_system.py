@@ -165,3 +165,9 @@ def test_redaction_keeps_tuning_and_drops_the_rest():
         config='CONFIG_CMDLINE="mitigations=off nopti"\nCONFIG_MODULE_SIG_KEY=""\nCONFIG_LSM="yama"\n',
         sysctls={"vm.swappiness": "1"},
     )
+
+
+def test_a_watch_of_the_running_system_is_on_a_directory_if_that_is_one(tmp_path):
+    (tmp_path / "file").touch()
+    rules = f"-w {tmp_path} -p wa\n-w {tmp_path / 'file'} -p wa\n"
+    assert parse_audit_rules(rules, of_this_system=True).audit.rules_passed == 1
