@@ -2,15 +2,15 @@
 
 import os
 import shlex
-from itertools import count
 from pathlib import Path
 from typing import Any
 
 import click
 
+from kadvise import gate
 from kadvise.advisor import Advisor, read_profiles
 from kadvise.evidence.merge import merge_workloads
-from kadvise.evidence.stored import write_recording
+from kadvise.evidence.stored import encode_recording
 from kadvise.output import json
 from kadvise.output.check_page import check_page
 from kadvise.output.compare_page import diff_page, matrix_page
@@ -18,17 +18,18 @@ from kadvise.output.fix_files import fix_files, fragment
 from kadvise.output.profile_page import profile_page
 from kadvise.output.rule_page import explain_page, index_page, reference_page
 from kadvise.rules.load import load_rules
-from kadvise.rules.model import Severity
 from klab import options as lab
 from klab.command import CommandGroup
 from klab.config import ARCHES
-from klab.errors import InputError, VerdictError
+from klab.errors import InputError
+from klab.outputs import Contents, claim_file, claim_folder, numbered, paths_among
 from klab.pages.write import print_page
 
 _FILE = click.Path(path_type=Path, allow_dash=True, dir_okay=False)
 _FOLDER = click.Path(path_type=Path, file_okay=False)
-_FAIL_LEVELS: dict[str, Severity] = {"high": "high", "medium": "medium", "low": "low", "costly": "negligible"}
-_LISTED_FAILURES = 10
+_FIX_FILES = Contents(
+    "kadvise fix", ["kadvise.config", "kadvise.cmdline", "kadvise-sysctl.conf", "kadvise-tmpfiles.conf"]
+)
 
 _rule_files = click.option(
     "--rules", "rule_files", type=_FILE, multiple=True, help="Your own rules, added to the built-in ones."
@@ -78,8 +79,9 @@ def main() -> None:
 @click.option("--all", "show_all", is_flag=True, help="Show every rule, with evidence, figures and sources.")
 @click.option(
     "--fail-on",
-    type=click.Choice(list(_FAIL_LEVELS), case_sensitive=False),
-    help="Exit with 1 where a finding without a waiver is this severe or worse.",
+    type=click.Choice(list(gate.LEVELS), case_sensitive=False),
+    help="Exit with 1 where a finding without a waiver is this severe or worse, "
+    "and with 2 where the config says too little to tell.",
 )
 def check(
     configs: tuple[Path, ...], output_format: str, show_all: bool, fail_on: str | None, **evidence: Any
@@ -88,14 +90,21 @@ def check(
 
     CONFIG is a kernel config or a recording. Two give a diff, and more a matrix.
     """
-    advisor = Advisor(**evidence)
-    reports = [advisor.check(config) for config in configs] or [advisor.check()]
+    try:
+        advisor = Advisor(**evidence)
+        reports = [advisor.check(config) for config in configs] or [advisor.check()]
+    except InputError as error:
+        if output_format == "sarif":
+            from kadvise.output.sarif import failure_document
+
+            _print_json(failure_document(error))
+        raise
     detailed = show_all or output_format != "text"
     match output_format, reports:
         case "sarif", _:
             from kadvise.output.sarif import sarif_document
 
-            _print_json(sarif_document(reports))
+            _print_json(sarif_document(reports, fail_on))
         case "json", [report]:
             _print_json(json.report_document(report))
         case "json", _:
@@ -106,16 +115,8 @@ def check(
             print_page(diff_page(before, after), output_format)
         case _:
             print_page(matrix_page(reports, show_all), output_format)
-
-    failures = (
-        [found for report in reports for found in report.failures(_FAIL_LEVELS[fail_on])] if fail_on else []
-    )
-    if rules := list(dict.fromkeys(finding.rule.id for finding in failures)):
-        more = f" and {len(rules) - _LISTED_FAILURES} more" if len(rules) > _LISTED_FAILURES else ""
-        raise VerdictError(
-            f"--fail-on {fail_on} is met by {', '.join(rules[:_LISTED_FAILURES])}{more}",
-            hint="accept a finding, with a reason, in a file given to --waivers",
-        )
+    if fail_on:
+        gate.enforce(reports, fail_on)
 
 
 @main.command()
@@ -131,17 +132,20 @@ def fix(
 
     By default it gives up no defence and no feature. CONFIG is never changed.
     """
+    inputs = paths_among([config, *evidence.values()])
+    claimed = claim_folder(output, inputs, _FIX_FILES) if output else None
     planned = Advisor(**evidence).fix(config, allow, source)
-    if not output:
+    if not claimed:
         click.echo(fragment(planned), nl=False)
         return
-    files = {output / name: content for name, content in fix_files(planned).items()}
-    if config and config.resolve() in {path.resolve() for path in files}:
-        raise InputError(f"--output would overwrite {config}", hint="choose another folder")
-    output.mkdir(parents=True, exist_ok=True)
-    for path, content in files.items():
-        path.write_text(content, encoding="utf-8")
-        click.echo(path)
+    files = fix_files(planned)
+
+    def fill(folder: Path) -> None:
+        for name, content in files.items():
+            (folder / name).write_text(content, encoding="utf-8")
+
+    place = claimed.write(fill)
+    click.echo("".join(f"{place / name}\n" for name in files), nl=False)
     for rule, tradeoff, loss in planned.exposure:
         click.echo(f"gives up, {rule} ({tradeoff}): {loss}", err=True)
 
@@ -251,7 +255,7 @@ def profile(files: tuple[Path, ...], arch: str | None, output_format: str) -> No
     "-o",
     "--output",
     type=click.Path(path_type=Path, dir_okay=False),
-    help="[default: kadvise-recording.json, numbered if that exists]",
+    help="A new file.  [default: kadvise-recording.json, numbered if that exists]",
 )
 def record(
     command: tuple[str, ...], pid: int | None, duration: float, strace: bool, output: Path | None
@@ -261,19 +265,13 @@ def record(
 
     if bool(pid) == bool(command):
         raise click.UsageError("give either --pid or a command after --")
-    output = output or _unused_recording_name()
-    if not os.access(output.parent, os.W_OK):
-        raise InputError(f"cannot write to the folder {output.parent}")
+    unused = (path for path in numbered(Path("kadvise-recording.json")) if not os.path.lexists(path))
+    claimed = claim_file(output or next(unused))
     recording = record_process(pid, duration, strace=strace) if pid else record_command(command)[0]
-    write_recording(recording, output)
+    output = claimed.write(encode_recording(recording))
     for note in [*recording.workload.notes, *recording.system.notes]:
         click.echo(f"note: {note}", err=True)
     click.echo(f"recorded; next: kadvise check {shlex.quote(str(output))}", err=True)
-
-
-def _unused_recording_name() -> Path:
-    names = (Path(f"kadvise-recording{f'-{number}' if number > 1 else ''}.json") for number in count(1))
-    return next(path for path in names if not path.exists())
 
 
 def _print_json(document: object) -> None:

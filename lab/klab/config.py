@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from klab.choices import overruled
 from klab.errors import InputError
 from klab.textfile import read_text
 
@@ -76,7 +77,7 @@ def read_config(path: Path) -> KernelConfig:
 
 
 def parse_config(text: str, name: str) -> KernelConfig:
-    """Text around the settings is passed over. As in Kconfig, a symbol's last value counts."""
+    """Text around the settings is passed over. As in Kconfig, the last value or choice counts."""
     if changed := _CHANGED_SETTING.search(text):
         raise InputError(
             f"{name} is not a kernel config: it is a diff or a quotation, with {changed[0].strip()!r}",
@@ -97,13 +98,14 @@ def parse_config(text: str, name: str) -> KernelConfig:
     if not header and (project := _OTHER_PROJECT.search(text, 0, 400)):
         raise InputError(f"{name} is not a kernel config: its header says {project[1]!r}")
     signature = _UBUNTU_SIGNATURE.search(values.get("VERSION_SIGNATURE", ""))
+    version = header[2] if header else signature[1] if signature else None
     starts = _EARLY_GENERATED in values
     ends = any(symbol in values for symbol in _LATE_GENERATED) and (
         _LAST_MENU_END in text or _FIRST_MENU_END not in text
     )
     return KernelConfig(
-        values=values,
-        version=header[2] if header else signature[1] if signature else None,
+        values=values | overruled(values, version),
+        version=version,
         arch=_arch(values, header or _ARCH_COMMENT.search(text, 0, 200)),
         complete=starts and ends,
         name=name,

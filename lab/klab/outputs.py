@@ -96,11 +96,13 @@ class Contents:
         except (FileNotFoundError, msgspec.DecodeError):
             return {}
 
+    def including(self, names: Iterable[str]) -> "Contents":
+        return Contents(self.command, [*(name for name in names if name not in self.names), *self.names])
+
     def with_earlier(self, folder: Path) -> "Contents":
         """Also the names that the last run wrote, so that none of its files lingers."""
         listed = {name.partition("/")[0] for name in self.listed(folder)}
-        earlier = (path.name for path in folder.glob("*") if path.name in listed - {*self.names})
-        return Contents(self.command, [*earlier, *self.names])
+        return self.including(path.name for path in folder.glob("*") if path.name in listed)
 
     def remove_from(self, folder: Path) -> None:
         """Removes the files of the last run that are as it left them."""
@@ -120,26 +122,24 @@ class OutputFolder:
         with _explained(self.path), _aside(self.path) as aside:
             (finished := aside / "folder").mkdir()
             fill(finished)
-            if self.contents:
-                listing = msgspec.json.encode(self.contents.digests(finished), order="sorted")
-                (finished / self.contents.listing).write_bytes(listing)
+            contents = self.contents and self.contents.including(path.name for path in finished.iterdir())
+            if contents:
+                listing = msgspec.json.encode(contents.digests(finished), order="sorted")
+                (finished / contents.listing).write_bytes(listing)
             with suppress(BlockingIOError), _locked(self.path, os.O_RDONLY):
-                if self._is_as_claimed():
-                    self._move_in(finished, aside)
+                if self._is_as_claimed(contents):
+                    names = [contents.listing, *contents.names] if contents else []
+                    _move_all((self.path / name for name in reversed(names)), aside)
+                    _move_all([finished / name for name in names] or list(finished.iterdir()), self.path)
                     return self.path
             place = next(path for path in numbered(self.path.resolve(), folder=True) if _create(path, True))
-            _move_all(finished.iterdir(), place)
+            _move_all(list(finished.iterdir()), place)
         return _announced(place, self.path)
 
-    def _is_as_claimed(self) -> bool:
-        if self.contents:
-            return self.contents.digests(self.path).items() <= self.replaces.items()
-        return _is_empty(self.path)
-
-    def _move_in(self, finished: Path, discarded: Path) -> None:
-        names = [self.contents.listing, *self.contents.names] if self.contents else []
-        _move_all((self.path / name for name in reversed(names)), discarded)
-        _move_all([finished / name for name in names] or list(finished.iterdir()), self.path)
+    def _is_as_claimed(self, contents: Contents | None) -> bool:
+        return (
+            contents.digests(self.path).items() <= self.replaces.items() if contents else _is_empty(self.path)
+        )
 
 
 def claim_folder(path: Path, inputs: Iterable[Path] = (), contents: Contents | None = None) -> OutputFolder:
@@ -224,7 +224,7 @@ def _move_all(paths: Iterable[Path], folder: Path) -> None:
 
 def _announced(place: Path, claimed: Path) -> Path:
     if place != claimed:
-        progress.note(f"Something else wrote to {claimed} meanwhile, so this output is in {place}")
+        progress.note(f"Something else has taken {claimed}, so this output is in {place}")
     return place
 
 

@@ -56,7 +56,7 @@ def test_output_files(kadvise, config, rule_file, tmp_path):
 
 def test_the_config_is_never_overwritten(kadvise, config, tmp_path):
     path = config(name="kadvise.config")
-    assert "would overwrite" in kadvise("fix", path, "--output", tmp_path, status=2).stderr
+    assert "which is an input" in kadvise("fix", path, "--output", tmp_path, status=2).stderr
 
 
 def test_a_file_name_cannot_add_a_setting(kadvise, config):

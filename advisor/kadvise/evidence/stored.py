@@ -45,9 +45,14 @@ def read_recording(path: Path) -> Recording:
         raise InputError(f"{path}: {error}", error.hint) from error
 
 
-def write_recording(recording: Recording, path: Path) -> None:
+def encode_recording(recording: Recording) -> bytes:
     file = _File(_FORMAT.version, recording.workload, recording.system)
-    path.write_bytes(msgspec.json.format(msgspec.json.encode(file, order="deterministic"), indent=1) + b"\n")
+    return msgspec.json.format(msgspec.json.encode(file, order="deterministic"), indent=1) + b"\n"
+
+
+def write_recording(recording: Recording, path: Path) -> None:
+    """For files of the project's own. A path that the user gave is claimed first."""
+    path.write_bytes(encode_recording(recording))
 
 
 def workload_names() -> list[str]:

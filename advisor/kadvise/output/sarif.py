@@ -9,29 +9,49 @@ from typing import Any
 from urllib.parse import quote
 
 from kadvise.findings import Finding
+from kadvise.gate import unread
 from kadvise.output import wording
 from kadvise.report import Report
 from kadvise.rules.load import RuleSet
 from kadvise.rules.model import Rule
 from klab.config import line_numbers
+from klab.errors import InputError
 from klab.textfile import STREAM_LIMIT, read_text
 
 _SCHEMA = "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json"
 _LEVELS = {"high": "error", "medium": "warning", "low": "note", "negligible": "note"}
 
 
-def sarif_document(reports: Sequence[Report]) -> dict[str, Any]:
+def sarif_document(reports: Sequence[Report], fail_on: str | None = None) -> dict[str, Any]:
     cited = {finding.rule.id: finding.rule for report in reports for finding in report.costly}
-    driver = {
-        "name": "kadvise",
-        "version": version("kpgo"),
-        "rules": [_descriptor(rule, reports[0].rules) for rule in cited.values()],
+    gaps = [gap for report in reports if (gap := unread(report, fail_on or "costly"))]
+    notes = [f"{report.name}: {note}" for report in reports for note in report.notes]
+    return _document(
+        [_descriptor(rule, reports[0].rules) for rule in cited.values()],
+        {"error": gaps, "note": notes},
+        results=[result for report in reports for result in _results(report)],
+    )
+
+
+def failure_document(error: InputError) -> dict[str, Any]:
+    """It has no list of results, since an empty one says that nothing was found."""
+    return _document([], {"error": [str(error)]})
+
+
+def _document(rules: list[dict[str, Any]], remarks: dict[str, list[str]], **run: object) -> dict[str, Any]:
+    driver = {"name": "kadvise", "version": version("kpgo"), "rules": rules}
+    invocation = {
+        "executionSuccessful": not remarks["error"],
+        "toolExecutionNotifications": [
+            {"level": level, "message": {"text": _escaped(text)}}
+            for level, texts in remarks.items()
+            for text in texts
+        ],
     }
-    results = [result for report in reports for result in _results(report)]
     return {
         "$schema": _SCHEMA,
         "version": "2.1.0",
-        "runs": [{"tool": {"driver": driver}, "results": results}],
+        "runs": [{"tool": {"driver": driver}, "invocations": [invocation], **run}],
     }
 
 
@@ -77,5 +97,9 @@ def _message(finding: Finding) -> str:
         finding.needed and f"The workload needs this: {finding.needed}.",
         *(f"Remedy, {wording.remedy_sentence(offer)}" for offer in finding.remedies[:1]),
     )
-    # Square brackets would start a link in a SARIF message.
-    return re.sub(r"[][]", r"\\\g<0>", " ".join(sentences))
+    return _escaped(" ".join(sentences))
+
+
+def _escaped(text: str) -> str:
+    """Square brackets would start a link in a SARIF message."""
+    return re.sub(r"[][]", r"\\\g<0>", text)
