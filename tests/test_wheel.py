@@ -1,5 +1,6 @@
 import subprocess
 import sys
+import tarfile
 import zipfile
 from pathlib import Path
 
@@ -36,3 +37,8 @@ def test_the_commands_run_from_a_wheel(tmp_path):
         "klab/data/native/tracer.c",
     }
     assert shipped <= set(zipfile.ZipFile(wheel).namelist())
+    [metadata], [sdist] = site.glob("kpgo-*.dist-info"), tmp_path.glob("*.tar.gz")
+    assert "License-Expression: GPL-2.0-or-later" in (metadata / "METADATA").read_text()
+    assert "Version 2, June 1991" in (metadata / "licenses/LICENSE").read_text()
+    with tarfile.open(sdist) as archive:
+        assert f"{sdist.name.removesuffix('.tar.gz')}/LICENSE" in archive.getnames()
