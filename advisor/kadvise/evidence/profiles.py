@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 
 from kadvise.evidence import stored
@@ -30,7 +30,7 @@ _SIGNATURES: dict[str, tuple[str, Reader]] = {
     "bpftrace syscount": (r"^[ \t]*+@(?:sys\w*\[|\w*\[[\w:]*sys_enter_)", tables.read_bpftrace),
     "perf stat": (
         rf'counter stats for |^[ \t]*+(?:\d|cpu\d|[sn]\d|\{{"[a-z]).{{0,120}}[ \t,;"]{perf_stat.EVENT}'
-        r'(?::\w+)?(?:[,;"]| +#| *$)',
+        r'(?::\w+)?(?:[\t,;"]| +#| *$)',
         perf_stat.read_perf_stat,
     ),
     "perf report": (rf"^{perf_report.ROW}|^# Samples: .* of event", perf_report.read_perf_report),
@@ -54,6 +54,7 @@ _FORMATS_HINT = (
     f"a profile is the output of {', '.join(_SIGNATURES)}; folded stacks; perf.data; or a recording"
 )
 _BLOCK_CHARACTERS = 1 << 18
+_BLOCK_LINES = 4000
 _SEARCHED_BLOCKS = 256
 
 
@@ -91,7 +92,8 @@ def parse_profile(lines: Iterator[str], arch: str) -> Workload:
             raise InputError(lookalike or problem, _FORMATS_HINT)
         previous = block
     limit = _SEARCHED_BLOCKS * _BLOCK_CHARACTERS >> 20
-    raise InputError(lookalike or f"no profile begins in its first {limit} MiB", _FORMATS_HINT)
+    searched = f"{limit} MiB or {_SEARCHED_BLOCKS * _BLOCK_LINES:,} lines"
+    raise InputError(lookalike or f"no profile begins in its first {searched}", _FORMATS_HINT)
 
 
 def _is_perf_data(path: Path) -> bool:
@@ -103,7 +105,7 @@ def _is_perf_data(path: Path) -> bool:
 
 def _block(lines: Iterator[str]) -> list[str]:
     block, size = [], 0
-    for line in lines:
+    for line in islice(lines, _BLOCK_LINES):
         block.append(plain(line))
         if (size := size + len(line) + 1) > _BLOCK_CHARACTERS:
             break

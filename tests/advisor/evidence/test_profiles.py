@@ -126,6 +126,7 @@ def test_perf_stat_in_any_locale(clock, faults, mark):
     [
         "1250,00;msec;task-clock;1250000000;100,00;;\n345;;page-faults:u;1250000000;100,00;;",
         "1250,00,msec,task-clock,1250000000,100,00,,\n345,,page-faults,1250000000,100,00,,",
+        "1250.00\tmsec\ttask-clock\t1250000000\t100.00\n345\t\tpage-faults\t1250000000\t100.00",
         "  1,250,000,000  task-clock  # 0.5 CPUs utilized\n  345  page-faults",
         "  1250.000000  task-clock (msec)  # 0.5 CPUs utilized\n  345  page-faults",
         "a-1,1000.00,msec,task-clock,1,100.00\nb-2,250.00,msec,task-clock,1,100.00\n345,,faults,1,100.00",
@@ -183,6 +184,11 @@ ONE_RUN = "300.00,msec,task-clock,1\n40,,faults,1\n"
 def test_perf_stat_counts_each_run_once(text, runs):
     workload = parse(text)
     assert (workload.cpu_seconds, workload.page_faults) == (pytest.approx(0.3 * runs), 40 * runs)
+
+
+def test_the_search_for_a_profile_ends_in_a_file_of_short_lines():
+    with pytest.raises(InputError, match="no profile begins"):
+        parse_profile(iter(["short line"] * 1_100_000), "x86_64")
 
 
 def test_perf_stat_tracepoints_are_syscalls():
