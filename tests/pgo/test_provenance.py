@@ -19,6 +19,7 @@ FROZEN = Path(__file__).with_name("profile-version-1.json")
 @pytest.fixture
 def vmlinux(kpgo, monkeypatch):
     kernel = SimpleNamespace(vmlinux="vmlinux", method=lambda: "autofdo", origin=Origin, modules=list)
+    kernel.with_own_probes = lambda profile: profile
     monkeypatch.setattr(ProfiledKernel, "open", lambda path: kernel)
     Path("vmlinux").touch()
     return "vmlinux"
