@@ -8,7 +8,10 @@ import msgspec
 from klab.cache import Cache
 from klab.source import Source
 
-_ENTRY = re.compile(rb"^[ \t]*(?:menu)?config[ \t]+(\w+)(.*(?:\n(?:[ \t].*|#.*)?)*)", re.MULTILINE)
+# An entry's body is indented, and so is each entry within a choice.
+_ENTRY = re.compile(
+    rb"^[ \t]*(?:menu)?config[ \t]+(\w+)(.*(?:\n(?![ \t]+config[ \t]+\w+$)(?:[ \t].*|#.*)?)*)", re.MULTILINE
+)
 _PROMPT = re.compile(rb"^[ \t]*(?:bool|tristate|int|hex|string|prompt)[ \t]+[\"']", re.MULTILINE)
 
 
@@ -36,5 +39,5 @@ def kconfig_index(source: Source, cache: Cache) -> KconfigIndex:
         index.foreign = {name: arch for name, arch in index.foreign.items() if name not in index.defined}
         (folder / "index.json").write_bytes(msgspec.json.encode(index))
 
-    folder = cache.entry("kconfig-indexes", {"source": source.identity}, scan)
+    folder = cache.entry("kconfig-indexes", {"source": source.identity, "entry": _ENTRY.pattern}, scan)
     return msgspec.json.decode((folder / "index.json").read_bytes(), type=KconfigIndex)

@@ -4,6 +4,7 @@ from klab.config import KernelConfig, parse_config, read_config
 from klab.configure import SERVER_CONFIG, Cause, configure, minimal, require_x86_64
 from klab.errors import InputError
 from klab.kbuild import Kbuild
+from klab.kconfig_index import kconfig_index
 from klab.named_files import named_file_digests, without_absent_keys
 
 
@@ -124,3 +125,7 @@ def test_a_real_defconfig_is_configured_and_a_config_cut_short_is_not(kbuild):
     for base in None, "defconfig":
         with pytest.raises(InputError, match="cut short"):
             configure(kbuild, cut, base)
+
+
+def test_the_members_of_an_indented_choice_are_known(kbuild):
+    assert {"HZ_100", "HZ_1000"} <= kconfig_index(kbuild.source, kbuild.cache).settable
