@@ -22,7 +22,7 @@ from klab.machines.emulator import RECORDING, Emulator
 from klab.source import DISTRIBUTION_SOURCE, open_source
 from klab.subject import Subject
 from klab.workload import Job, command_job, load_job
-from kpgo.probes import probed_functions
+from kpgo.probes.kept import built_in_probes
 
 # With their arguments. Tests that spin for seconds of guest time would take the emulator hours.
 SELFTESTS = {
@@ -42,6 +42,7 @@ SELFTESTS = {
 }
 _TRACING = "/sys/kernel/debug/tracing"
 _STACK_BOTTOM = re.compile(r"entry_SYSCALL_64|ret_from_fork|common_startup|secondary_startup|asm_\w+")
+_PROBED = {"__x64_sys_read", "__x64_sys_write", *filter(str.isidentifier, built_in_probes())}
 _FEWEST_HITS, _LEAST_SHARE = 100, 0.9
 
 
@@ -88,7 +89,7 @@ def traced_counts(kernel: Kernel) -> dict[str, int]:
         redis, workload=msgspec.structs.replace(redis.workload, modules={"TCP_CONG_BBR": "tcp_bbr"})
     )
     start = f"""cd {_TRACING}; echo 16384 >buffer_size_kb
-        for name in {" ".join(sorted(probed_functions()))}; do
+        for name in {" ".join(sorted(_PROBED))}; do
             echo "p:probed/$name $name" >>kprobe_events || :
         done 2>/dev/null
         echo 'common_pid < 0' >events/probed/filter

@@ -5,6 +5,6 @@ set -- -gmlt -fdebug-info-for-profiling -mllvm -enable-fs-discriminator=true \
 [ "$KPGO_PROFILE" ] || exec $compiler -mllvm -enable-npm-pgo-inline-deferral=false "$@"
 
 # A frame that inlining grew is reported as it is under LTO, where CONFIG_WERROR does not reach.
-$compiler -fprofile-sample-use="$KPGO_PROFILE" -ffunction-sections -fsplit-machine-functions \
-	$(keep_probes) "$@" -Wno-error=frame-larger-than
+compile_keeping_probes -fprofile-sample-use="$KPGO_PROFILE" -ffunction-sections \
+	${may_split:+-fsplit-machine-functions} "$@" -Wno-error=frame-larger-than
 [ "$bitcode" ] || exec "$wrappers/kpgo-fix-object" "$output"

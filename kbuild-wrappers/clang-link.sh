@@ -10,7 +10,7 @@ set -- "$@" $(cat "$wrappers/clang.options")
 fingerprint() {
 	{
 		echo "$KERNELVERSION $KPGO_LTO" $(printf '%s\n' $KCFLAGS | grep -v -e -prefix-map=)
-		cat "$KPGO_PROFILE" "$wrappers/clang.options" "$wrappers/clang-link.options"
+		cat "$KPGO_PROFILE" "$KPGO_KEPT" "$wrappers/clang.options" "$wrappers/clang-link.options"
 		[ ! -f "$KPGO_PROFILE.options" ] || cat "$KPGO_PROFILE.options"
 		grep -E '^CONFIG_(CC_VERSION_TEXT|[A-Za-z0-9_]+=[^"])' .config |
 			grep -vE '^CONFIG_(MODULE_SIG_ALL|RUST_IS_AVAILABLE|BINDGEN_|PAHOLE_)|RUSTC'
@@ -27,7 +27,7 @@ if [ "$output" = vmlinux.o ] && grep -qx CONFIG_LTO_CLANG_FULL=y .config; then
 	fi
 	[ -z "$KPGO_LAYOUT" ] || echo "kpgo: the layout is dropped, because it was made for another source, config or" \
 		"compiler. The profile still applies; 'kpgo build --profile' makes a new layout." >&2
-	generate_code "$@" -mllvm -split-machine-functions --lto-basic-block-address-map
+	generate_code "$@" ${may_split:+-mllvm -split-machine-functions} --lto-basic-block-address-map
 	$READELF --bb-addr-map --elf-output-style=JSON vmlinux.o >.kpgo-blocks
 	exec $OBJCOPY --remove-section=.llvm_bb_addr_map vmlinux.o
 fi

@@ -15,18 +15,23 @@ if [ "$KPGO_PROFILE" ]; then
 	unit=${source#"$srctree"/}
 	if [ -f "$KPGO_PROFILE.files" ] && ! grep -qxF -e "$unit" "$KPGO_PROFILE.files"; then
 		[ ! -e "$output.functions" ] || rm "$output.functions"
-		[ "$KPGO_LTO" = trained ] || exec $compiler "$@"
-		compile_without_lto "$@"
-		# lld puts what LTO generates after all other objects. The kernel takes the first entry of these
-		# tables that fits, so they keep their order only if all of their files go through LTO.
-		grep -qaE '\.apicdrivers|\.init\.setup|\.pci_fixup|lsm_info\.init|(earlycon|_of|_probe)_table' "$output" || exit 0
-		exec $compiler "$@" -w
+		[ "$bitcode" ] || [ "$KPGO_LTO" = trained ] || exec $compiler "$@"
+		if [ "$KPGO_LTO" = trained ]; then
+			compile_without_lto "$@"
+			# lld puts what LTO generates after all other objects. The kernel takes the first entry of these
+			# tables that fits, so they keep their order only if all of their files go through LTO.
+			grep -qaE '\.apicdrivers|\.init\.setup|\.pci_fixup|lsm_info\.init|(earlycon|_of|_probe)_table' "$output" || exit 0
+			set -- "$@" -w
+		fi
+		# The LTO link could inline this file's functions into trained ones.
+		compile_keeping_probes "$@"
+		exit
 	fi
 	[ ! -f "$KPGO_PROFILE.options" ] || read -r limits <"$KPGO_PROFILE.options"
 	# The profile names a static function after its file, from the top of the tree.
 	tree_depth=$(printf %s "${source%"$unit"}" | tr -cd / | wc -c)
 	set -- -fprofile-use="$KPGO_PROFILE" -mllvm -static-func-strip-dirname-prefix="$tree_depth" \
-		-ffunction-sections -fsplit-machine-functions $(cat "$wrappers/clang.options") $limits \
+		-ffunction-sections ${may_split:+-fsplit-machine-functions} $(cat "$wrappers/clang.options") $limits \
 		"$@" -mllvm -no-pgo-warn-mismatch -Wno-error=frame-larger-than
 else
 	# ccache would refuse -fprofile-update=atomic. Warnings take a tenth of the time, and the baseline has them.
@@ -35,7 +40,7 @@ fi
 
 # Clang lists each function with the checksum of its control flow, among its messages.
 status=0
-$compiler -mllvm -pgo-trace-func-hash= $(keep_probes) "$@" 2>"$output.functions" || status=$?
+compile_keeping_probes -mllvm -pgo-trace-func-hash= "$@" 2>"$output.functions" || status=$?
 sed '/^Funcname=/d' "$output.functions" >&2
 [ "$status" = 0 ] || exit "$status"
 [ "$bitcode" ] || [ -z "$KPGO_PROFILE" ] || exec "$wrappers/kpgo-fix-object" "$output"

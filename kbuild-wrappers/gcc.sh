@@ -1,13 +1,15 @@
 # kpgo-cc's part for --method gcc. -ftest-coverage lists each function with the checksum of its control flow.
 if [ -z "$KPGO_PROFILE" ]; then
-	exec $compiler -fprofile-generate -fprofile-update=atomic -fprofile-info-section=kpgo_units -ftest-coverage \
-		-ftls-model=local-exec -B "$wrappers/training/" "$@" -Wno-error
+	compile_keeping_probes -fprofile-generate -fprofile-update=atomic -fprofile-info-section=kpgo_units \
+		-ftest-coverage -ftls-model=local-exec -B "$wrappers/training/" "$@" -w
+	exit
 fi
 
 # A file that training never reached is compiled as in the baseline.
 counters=${output%.o}.gcda
 [ -f "$KPGO_PROFILE/$counters" ] || exec $compiler "$@"
 cp "$KPGO_PROFILE/$counters" "$counters"
+[ "$may_split" ] || set -- -fno-reorder-blocks-and-partition "$@"
 # Calls that were under way when the window opened or closed leave counts that do not add up.
-exec $compiler -fprofile-use -fprofile-correction -fprofile-partial-training -ftest-coverage \
+compile_keeping_probes -fprofile-use -fprofile-correction -fprofile-partial-training -ftest-coverage \
 	$(cat "$wrappers/gcc.options") "$@" -Wno-error -Wno-missing-profile -Wno-coverage-mismatch

@@ -9,13 +9,17 @@ from pathlib import Path
 
 from elftools.common.exceptions import ELFError
 from elftools.elf.elffile import ELFFile
+from msgspec.structs import replace
 
 from klab.cache import file_digest
 from klab.errors import InputError
 from klab.kernel import Kernel, unpack_module
 from kpgo.compilers import family_and_release
 from kpgo.methods.instrumented import NOTES
-from kpgo.profile import MethodName, Origin
+from kpgo.probes.listing import read_probes
+from kpgo.profile import MethodName, Origin, Profile
+
+OWN_PROBES = "keep-probes"  # what `kpgo instrument` was told to keep
 
 _BANNER = re.compile(rb"Linux version (\d\S*) \([^)]*\) \((.*?), (?:GNU|\S* ?LLD)")
 _BUILD_ID_NOTE = re.compile(rb"\x04\0\0\0(....)\x03\0\0\0GNU\0", re.DOTALL)
@@ -84,6 +88,10 @@ class ProfiledKernel:
             config_sha256=file_digest(config),
             config=config.read_text(),
         )
+
+    def with_own_probes(self, profile: Profile) -> Profile:
+        listing = self.vmlinux.with_name(OWN_PROBES)
+        return replace(profile, kept_probes=read_probes(listing)) if listing.exists() else profile
 
     def require_build_id(self, found: str, whose: str) -> None:
         if found != (own := build_id(self.vmlinux)):

@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from kadvise.output.fix_files import fix_files
 from klab import progress
 from klab.cache import content_digest, file_digest
@@ -14,13 +16,13 @@ from kpgo.advice import advise, gains_of_advice
 from kpgo.estimate import Work, describe_cost
 from kpgo.limits import Limits
 from kpgo.methods import METHODS
-from kpgo.pipeline import baseline_kernel, optimize
+from kpgo.pipeline import optimize
 from kpgo.profile import Profile, ProfileRecord
 from kpgo.relink import Tracing
 from kpgo.report import Report
 from kpgo.request import Request
 from kpgo.summary import print_summary
-from kpgo.training import train
+from kpgo.training import baseline_kernel, train
 from kpgo.validate import seeds_of, validate
 
 
@@ -45,7 +47,8 @@ def build_and_validate(request: Request, profile: Profile | None, limits: Limits
 
     baseline, consoles = baseline_kernel(method, kbuild, config), dict[str, Path]()
     if not profile:
-        profile, consoles = train(method, kbuild, config, request.training, baseline)
+        profile, consoles = train(method, kbuild, config, request.training, target.probes)
+    profile = replace(profile, kept_probes=sorted({*profile.kept_probes, *target.probes}))
     tracing = (
         Tracing(skipped="--quick")
         if steps.quick

@@ -28,7 +28,6 @@ _OFFSET = re.compile(r"\+0x[0-9a-f]+| \(section: [^)]*\)")
 
 _GOOD_MATCH = 0.9  # GCC counts 3% in noinstr code, which it builds without a profile
 _LISTED_FUNCTIONS = 10
-_FEWEST_ENTRIES = 100
 _MOST_GROWTH = 0.1
 
 Pair = tuple[Sample, Sample]
@@ -157,37 +156,6 @@ def code_size(bytes_before: int, bytes_after: int) -> Check:
     growth = bytes_after / bytes_before - 1
     summary = f"the functions of vmlinux grow by {growth:.1%}, to {bytes_after / 2**20:.1f} MiB"
     return Check("code size", "noted" if growth > _MOST_GROWTH else "passed", summary)
-
-
-def _silenced(before: Counter[str], after: Counter[str]) -> dict[str, str]:
-    """A faster kernel batches its work otherwise, so a count has to halve."""
-    return {
-        name: f"{name}: entered {count:,} times in the baseline, and {after[name]:,} now"
-        for name, count in before.most_common()
-        if count >= _FEWEST_ENTRIES and after[name] < count / 2
-    }
-
-
-def probes_fire(before: Counter[str], after: Counter[str], probed: Set[str], promised: bool) -> Check:
-    """Each counter says how often each function was entered."""
-    ran = sorted(name for name in probed if before[name] >= _FEWEST_ENTRIES)
-    if not ran:
-        return Check("probes", "not-applicable", "the workload runs no function that tracing tools probe")
-    if silenced := [line for name, line in _silenced(before, after).items() if name in probed]:
-        outcome: Literal["failed", "noted"] = "failed" if promised else "noted"
-        return Check("probes", outcome, "tracing tools would miss calls that were inlined", silenced)
-    share = sum(after[name] for name in ran) / sum(before[name] for name in ran)
-    summary = (
-        f"{len(ran)} functions that tracing tools probe are entered {share:.0%} as often as in the baseline"
-    )
-    return Check("probes", "passed", summary)
-
-
-def inlined_away(before: Counter[str], after: Counter[str], probed: Set[str]) -> Check:
-    if others := [line for name, line in _silenced(before, after).items() if name not in probed]:
-        summary = f"a probe on one of {len(others)} other functions would miss most of its calls"
-        return Check("inlined away", "noted", summary, others)
-    return Check("inlined away", "passed", "every other function is still entered")
 
 
 def no_new_log_warning(pairs: Sequence[Pair]) -> Check:

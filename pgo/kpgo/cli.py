@@ -177,12 +177,14 @@ def instrument(output: Path, **options: Any) -> None:
     claimed = claim_folder(output)
     target = Target.of(options)
     target.require_tools([])
-    from kpgo import methods, training
+    from kpgo import binary, methods, training
 
     kbuild, configured = target.configure([])
-    kernel = training.training_kernel(methods.METHODS[target.method], kbuild, configured.path)
+    kernel = training.training_kernel(methods.METHODS[target.method], kbuild, configured.path, target.probes)
     output = claimed.write(kernel.copy_to)
     (output / NOT_SOURCE_MARK).touch()
+    if target.probes:
+        (output / binary.OWN_PROBES).write_text("".join(f"{probe}\n" for probe in target.probes))
     click.echo(
         f"Kernel: {output / 'bzImage'}\nOnce it runs: kpgo train --kernel {output} --seconds 60 -o FILE"
     )
@@ -227,7 +229,7 @@ def _train_in_emulator(options: dict[str, Any]) -> Profile:
     kbuild, configured = target.configure([*hardware.options(), *(s for job in jobs for s in job.options)])
     emulator = Emulator(kbuild.cache, hardware, options["timeout"])
     trials = [Trial(job, emulator, weight) for job, weight in weighted]
-    return training.train(methods.METHODS[target.method], kbuild, configured.path, trials)[0]
+    return training.train(methods.METHODS[target.method], kbuild, configured.path, trials, target.probes)[0]
 
 
 def _train_on_hardware(options: dict[str, Any], output: Path) -> Profile:
@@ -272,9 +274,9 @@ def import_(
     from kpgo import binary, importing, stored
 
     claimed = stored.claim(output, paths_among([recording, kernel, objects]), force)
-    profile = importing.import_profile(
-        recording, binary.ProfiledKernel.open(kernel) if kernel else None, objects, name, same_kernel
-    )
+    profiled = binary.ProfiledKernel.open(kernel) if kernel else None
+    profile = importing.import_profile(recording, profiled, objects, name, same_kernel)
+    profile = profiled.with_own_probes(profile) if profiled else profile
     output = claimed.write(stored.packed(profile))
     click.echo(f"Profile: {output} ({len(profile.functions):,} functions, for --method {profile.method})")
 

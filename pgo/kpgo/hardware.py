@@ -97,4 +97,4 @@ def train_on(host: Host, kernel: ProfiledKernel, command: str, name: str, folder
         os.close(kept_open)
         os.close(remote_input)
     shutil.rmtree(scratch)
-    return profile
+    return kernel.with_own_probes(profile)

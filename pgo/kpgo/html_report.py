@@ -34,7 +34,7 @@ def _draw(axes: Axes, workload: WorkloadResult, axis_limits: tuple[float, float]
     axes.axvline(0, color="#1c2430", linewidth=0.8)
     axes.set_xlim(axis_limits)
     axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
-    axes.set_xlabel(f"change per {workload.unit}, counted in the emulator")
+    axes.set_xlabel(f"change in the work of the kernel per {workload.unit}, counted in the emulator")
     axes.spines[["top", "right"]].set_visible(False)
 
 

@@ -94,8 +94,14 @@ def mixed(weighted: Sequence[tuple[Flow, float]]) -> Flow:
     return mix
 
 
-def write_layout(blocks: Sequence[PlacedBlock], flow: Flow, folder: Path) -> None:
-    """LLVM's file of basic-block sections, with one hot cluster for each function, and lld's symbol order."""
+def write_layout(blocks: Sequence[PlacedBlock], flow: Flow, folder: Path, may_split: bool = True) -> None:
+    """LLVM's file of basic-block sections, with one cluster for each function, and lld's symbol order.
+
+    LLVM moves the blocks that a cluster omits to the function's cold part.
+    """
+    places: dict[str, list[int]] = defaultdict(list)
+    for place, block in enumerate(blocks):
+        places[block.function].append(place)
     hot: dict[str, dict[int, int]] = defaultdict(dict)
     for place in _hottest(flow.counts, _HOT_SHARE):
         hot[blocks[place].function][place] = flow.counts[place]
@@ -109,7 +115,8 @@ def write_layout(blocks: Sequence[PlacedBlock], flow: Flow, folder: Path) -> Non
         entry = entries[function]
         order = chain_order({entry: flow.counts[entry], **counts}, transfers[function], entry)
         if function in rearranged:
-            lines += [f"f {function}", f"c {' '.join(str(blocks[place].block.id) for place in order)}"]
+            cluster = order if may_split else dict.fromkeys([*order, *places[function]])
+            lines += [f"f {function}", f"c {' '.join(str(blocks[place].block.id) for place in cluster)}"]
         sizes = {place: blocks[place].block.size for place in order}
         heat[function] = sum(flow.counts[p] * size for p, size in sizes.items()) / (sum(sizes.values()) or 1)
     (folder / CLUSTERS).write_text("".join(f"{line}\n" for line in lines))

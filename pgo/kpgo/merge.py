@@ -28,4 +28,7 @@ def merge(weighted: Sequence[tuple[str, Profile, float]]) -> Profile:
     shares = [(profile, weight / weights) for _, profile, weight in weighted]
     functions, samples = METHODS[first.method].add_up([(p, share * counts / p.weight) for p, share in shares])
     trainings = [replace(t, share=t.share * share) for profile, share in shares for t in profile.trainings]
-    return replace(first, trainings=trainings, functions=functions, samples=samples, layout=None)
+    probes = sorted({probe for _, profile, _ in weighted for probe in profile.kept_probes})
+    return replace(
+        first, trainings=trainings, functions=functions, samples=samples, layout=None, kept_probes=probes
+    )

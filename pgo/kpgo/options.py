@@ -21,6 +21,7 @@ from klab.source import DISTRIBUTION_SOURCE, is_safe_in_makefile, open_source
 from klab.tools import BOOT_NEEDS, BUILD_NEEDS, MKE2FS, OLDEST_LLVM, Llvm, Need, option_needs, require
 from klab.workload import Job, load_job, with_tests
 from kpgo.compilers import require_recent_gcc
+from kpgo.probes.listing import read_probes
 from kpgo.trials import VIRTIO, can_run
 
 DEFAULT_METHOD = "clang"
@@ -62,6 +63,12 @@ kernel_options = group(
         "--signing-key",
         type=FILE,
         help="A PEM key and certificate, to sign modules.  [default: the config's, or a new one]",
+    ),
+    click.option(
+        "--keep-probes",
+        multiple=True,
+        type=FILE,
+        help="More functions that probes must still see: names, patterns, or a host's list of its probes.",
     ),
 )
 training_options = group(
@@ -170,6 +177,7 @@ class Target:
     may_lose: frozenset[str]
     llvm: Llvm | None
     virtio: bool | None  # None is for built-in workloads only
+    probes: tuple[str, ...]
 
     @staticmethod
     def of(options: dict[str, Any]) -> "Target":
@@ -190,6 +198,7 @@ class Target:
             symbol_names(options.get("allow_lost", [])),
             None if method == "gcc" else Llvm.find(options["llvm"]),
             virtio if virtio or can_run(config, VIRTIO) else False,
+            tuple(sorted({probe for path in options.get("keep_probes", ()) for probe in read_probes(path)})),
         )
 
     @property
@@ -201,6 +210,7 @@ class Target:
         needs = [
             *BUILD_NEEDS,
             Need("objdump", "binutils"),
+            Need("readelf", "binutils"),
             *(self.llvm.needs() if self.llvm else []),
             *option_needs(self.config),
             *(BOOT_NEEDS if jobs else []),

@@ -2,7 +2,7 @@
 
 import shutil
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
@@ -18,6 +18,8 @@ from kpgo.html_report import render_html
 from kpgo.package_formats import FORMATS
 from kpgo.pipeline import Build
 from kpgo.plain_make import write_plain_make
+from kpgo.probes.checks import INLINED_LIST, inlined_functions
+from kpgo.probes.kept import KEPT_LIST
 from kpgo.report import Report
 from kpgo.stored import FILE_NAME, RECORD_NAME, write_profile
 from kpgo.validate import Validation
@@ -57,14 +59,6 @@ class Built:
     def claim_packages(self, package_format: str) -> OutputFolder:
         return claim_folder(self.folder, contents=_packages(package_format))
 
-    def receive(self, claimed: OutputFolder, package_format: str, packages: Sequence[Path]) -> list[Path]:
-        """Their names are not known when the folder is claimed."""
-        contents = _packages(package_format, [path.name for path in packages]).with_earlier(self.folder)
-        place = replace(claimed, contents=contents).write(
-            lambda folder: [shutil.move(path, folder) for path in packages]
-        )
-        return [place / path.name for path in packages]
-
     @property
     def how_to_rebuild(self) -> str:
         return f"`kpgo build --profile {self.folder} --output NEW` builds and validates it again"
@@ -78,6 +72,11 @@ class Built:
             raise InputError(f"the kernel in {folder} failed validation", f"see {folder / 'report.html'}")
         if not built.report.source:
             raise InputError(f"{path} does not say what the kernel was built from", built.how_to_rebuild)
+        if not (built.profile_folder / KEPT_LIST).is_file():
+            raise InputError(
+                f"the kernel in {folder} was built before release 0.6, and hides calls from security tools",
+                built.how_to_rebuild,
+            )
         if file_digest(built.optimized.vmlinux) != built.report.vmlinux_sha256:
             raise InputError(
                 f"{built.optimized.vmlinux} is not the kernel of the report", built.how_to_rebuild
@@ -97,8 +96,14 @@ class Destination:
         return str(self.path)
 
 
-def _packages(package_format: str, names: Sequence[str] = ()) -> Contents:
-    return Contents(f"kpgo package {package_format}", names)
+def receive(claimed: OutputFolder, packages: Sequence[Path]) -> list[Path]:
+    place = claimed.write(lambda folder: [shutil.move(path, folder) for path in packages])
+    return [place / path.name for path in packages]
+
+
+def _packages(package_format: str) -> Contents:
+    """Their names are not known until they are made."""
+    return Contents(f"kpgo package {package_format}", [])
 
 
 def claim(output: Destination, for_advice: bool = False) -> None:
@@ -152,6 +157,8 @@ def _write_profile_folder(folder: Path, build: Build, report: Report) -> None:
     folder.mkdir()
     for path in files_of(build.compiler_input):
         (shutil.copytree if path.is_dir() else shutil.copy)(path, folder / path.name)
+    shutil.copy(build.kept.list_file, folder)
+    (folder / INLINED_LIST).write_text(inlined_functions(build.baseline, build.optimized, build.kbuild.cache))
     # GCC's files fit only the source folder for which they were written.
     if build.profile.method != "gcc":
         write_plain_make(build, folder)

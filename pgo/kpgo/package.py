@@ -25,6 +25,8 @@ from kpgo.compilers import clang_release
 from kpgo.export import write_checksums
 from kpgo.package_formats import FORMATS, Packaging
 from kpgo.pipeline import profiled_variant
+from kpgo.probes.checks import INLINED_LIST
+from kpgo.probes.kept import KEPT_LIST
 from kpgo.relink import with_layout
 from kpgo.shipping import generates_key, inputs_digest
 from kpgo.stored import FILE_NAME, RECORD_NAME, read_profile
@@ -42,7 +44,8 @@ def make_packages(built: output.Built, names: Sequence[str], source: Path | None
     kbuild, config = _kbuild_of(built, names, source), built.optimized.folder / "config"
     profile = read_profile(built.profile_folder)
     lto_added = built.optimized.config().enabled("LTO") and not built.baseline.config().enabled("LTO")
-    _, variant = profiled_variant(kbuild, profile, lto_added, built.report.size_limit)
+    kept_list = (built.profile_folder / KEPT_LIST).resolve()
+    _, variant = profiled_variant(kbuild, profile, kept_list, lto_added, built.report.size_limit)
     variant = with_layout(variant, profile.layout, kbuild.cache)
     with kept_objects(kbuild, config) as kept:
         modules = None
@@ -65,7 +68,7 @@ def make_packages(built: output.Built, names: Sequence[str], source: Path | None
         for name in names:
             packages = FORMATS[name].make(packaging)
             _require_boot([path for path in packages if not FORMATS[name].is_debug(path)], kbuild.cache)
-            files += built.receive(claims[name], name, packages)
+            files += output.receive(claims[name], packages)
         return Packaged(files, _is_validated(rebuilt, built))
 
 
@@ -99,7 +102,7 @@ def _profile_to_ship(built: output.Built, kept: KeptObjects) -> Path:
     folder = kept.workspace / "profile"
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir()
-    for name in FILE_NAME, RECORD_NAME:
+    for name in FILE_NAME, RECORD_NAME, KEPT_LIST, INLINED_LIST:
         shutil.copyfile(built.profile_folder / name, folder / name)
     write_checksums(folder)
     return folder

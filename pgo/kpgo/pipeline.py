@@ -1,5 +1,6 @@
 """The baseline, and the kernel that a profile makes of the same source and config."""
 
+import hashlib
 from dataclasses import dataclass, replace
 from importlib.metadata import version
 from pathlib import Path
@@ -15,11 +16,12 @@ from klab.kept_objects import kept_objects
 from klab.kernel import Kernel, build_kernel
 from kpgo.lto import with_lto
 from kpgo.methods import METHODS
-from kpgo.methods.base import Method
+from kpgo.probes.inlined import keep_unstripped_modules
+from kpgo.probes.kept import Kept, kept_functions
 from kpgo.profile import Function, Profile
 from kpgo.relink import Tracing, build_laid_out
-from kpgo.training import training_kernel
-from kpgo.wrappers import noting, own_options, placement_of, with_setting
+from kpgo.training import baseline_kernel
+from kpgo.wrappers import keeping, noting, own_options, placement_of, with_setting
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,7 @@ class Build:
     kbuild: Kbuild
     variant: Variant
     layout_outcome: str
+    kept: Kept
 
     @property
     def match(self) -> float:
@@ -41,14 +44,8 @@ class Build:
         return sum(function.weight for function in self.matching) / self.profile.weight
 
 
-def baseline_kernel(method: Method, kbuild: Kbuild, config: Path) -> Kernel:
-    if method.instrumented:
-        return build_kernel(kbuild, config, "the baseline")
-    return training_kernel(method, kbuild, config)
-
-
 def profiled_variant(
-    kbuild: Kbuild, profile: Profile, lto_added: bool, size_limit: bool
+    kbuild: Kbuild, profile: Profile, kept_list: Path, lto_added: bool, size_limit: bool
 ) -> tuple[Path, Variant]:
     """The profile as the compiler reads it, and the build that uses it."""
     method = METHODS[profile.method]
@@ -66,13 +63,14 @@ def profiled_variant(
         "kpgo": version("kpgo"),
     }
     compiler_input = kbuild.cache.entry("profiles", recipe, write_input) / method.input_name
-    variant = method.optimized_variant(kbuild, compiler_input)
+    variant = keeping(method.optimized_variant(kbuild, compiler_input), kept_list)
     variant = replace(variant, variables={**variant.variables, "PAHOLE": "kpgo-pahole"})
     if lto_added:
         variant = with_setting(variant, "KPGO_LTO", "trained")
     # It installs beside the stock kernel, and beside the last one.
     if "LOCALVERSION" not in kbuild.environment:
-        variant = with_setting(variant, "LOCALVERSION", f"-kpgo-{content_digest(compiler_input)[:8]}")
+        inputs = hashlib.sha256("".join(map(content_digest, (compiler_input, kept_list))).encode())
+        variant = with_setting(variant, "LOCALVERSION", f"-kpgo-{inputs.hexdigest()[:8]}")
     return compiler_input, variant
 
 
@@ -88,16 +86,19 @@ def optimize(
     optimized_config, outcome = with_lto(kbuild, config, lto or method.default_lto)
     progress.note(f"LTO: {outcome}")
     baseline = baseline_kernel(method, kbuild, config)
-    compiler_input, variant = profiled_variant(kbuild, profile, optimized_config != config, size_limit)
-    with kept_objects(kbuild, optimized_config) as kept:
-        keeping, labelled = kept.used_by(kbuild), noting(variant, kept.label)
+    kept = kept_functions(baseline, profile.kept_probes, kbuild.cache)
+    lto_added = optimized_config != config
+    compiler_input, variant = profiled_variant(kbuild, profile, kept.list_file, lto_added, size_limit)
+    with kept_objects(kbuild, optimized_config) as objects:
+        reusing = objects.used_by(kbuild)
+        labelled = noting(noting(variant, keep_unstripped_modules), objects.label)
         if method.takes_layout and read_config(optimized_config).enabled("LTO_CLANG_FULL"):
             first, optimized, layout = build_laid_out(
-                keeping, optimized_config, labelled, profile.layout, tracing, baseline
+                reusing, optimized_config, labelled, profile.layout, tracing, baseline
             )
             skipped = tracing.skipped
         else:
-            first = optimized = build_kernel(keeping, optimized_config, "the optimized kernel", labelled)
+            first = optimized = build_kernel(reusing, optimized_config, "the optimized kernel", labelled)
             layout, skipped = None, "it needs --method clang and full LTO"
     layout_outcome = f"from a trace of {layout.traced}" if layout else f"skipped: {skipped}"
     progress.note(f"Layout: {layout_outcome}")
@@ -115,6 +116,7 @@ def optimize(
         variant=variant,
         kbuild=kbuild,
         layout_outcome=layout_outcome,
+        kept=kept,
     )
 
 

@@ -14,7 +14,7 @@ SCRIPTS = KBUILD_WRAPPERS / "export"
 
 
 def write_plain_make(build: Build, folder: Path) -> None:
-    only_for_kpgo = shutil.ignore_patterns("training", "export", "package")
+    only_for_kpgo = shutil.ignore_patterns("training", "export", "package", "probed-functions")
     shutil.copytree(KBUILD_WRAPPERS, folder / "wrappers", ignore=only_for_kpgo)
     shutil.copy(SCRIPTS / "make", folder)
     if build.profile.layout:

@@ -13,6 +13,7 @@ MethodName = Literal["autofdo", "clang", "gcc"]
 Count = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
 # These become lines of a compiler's input, and `source` a path in the cache.
 Word = Annotated[str, msgspec.Meta(pattern=r"\A[^\s\x00]+\Z")]
+Probe = Annotated[str, msgspec.Meta(pattern=r"\A[A-Za-z0-9_*?]+\Z")]
 RelativePath = Annotated[str, msgspec.Meta(pattern=r"\A(?!/)[^\s\x00;]*\Z")]
 
 
@@ -81,6 +82,7 @@ class Profile(msgspec.Struct, frozen=True, kw_only=True):
     functions: list[Function]
     samples: bytes = b""  # with AutoFDO, the profile in LLVM's format
     layout: Layout | None = None
+    kept_probes: list[Probe] = []  # the user's own, which every build with this profile keeps
 
     def encoded(self) -> bytes:
         return msgspec.json.encode(self)

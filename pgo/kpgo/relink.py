@@ -25,7 +25,7 @@ from kpgo import chains, layout
 from kpgo.formats import block_map
 from kpgo.methods.autofdo import TRAINING_SEED
 from kpgo.partial import for_trials
-from kpgo.probes import whole_guest_tracer
+from kpgo.probes.entries import whole_guest_tracer
 from kpgo.profile import Layout, Profile
 from kpgo.trials import Trial, can_run
 from kpgo.wrappers import noting, with_setting
@@ -128,7 +128,9 @@ def _layout_of(mapped: Kernel, trials: Sequence[Trial], cache: Cache) -> Layout:
         functions = block_map.parse_block_map(gzip.decompress((mapped.folder / _BLOCKS).read_bytes()))
         blocks = layout.placed_blocks(functions, code_symbols(mapped))
         flows = [layout.flow_of(tracer.read(run, tracer.Trace), blocks) for run in runs]
-        layout.write_layout(blocks, layout.mixed(list(zip(flows, shares, strict=True))), folder)
+        flow = layout.mixed(list(zip(flows, shares, strict=True)))
+        # splitting.sh says why live patching rules cold parts out.
+        layout.write_layout(blocks, flow, folder, may_split=not mapped.config().enabled("LIVEPATCH"))
 
     recipe = {
         "kernel": mapped.folder.name,

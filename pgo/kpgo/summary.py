@@ -1,13 +1,15 @@
 """The report, for a terminal."""
 
+from collections.abc import Sequence
+
 from rich import box
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from klab.compare import Difference
+from klab.compare import Comparison, Difference
 from klab.metrics import INSTRUCTIONS, METRIC_TITLES
-from kpgo.report import Advice, Report, WorkloadResult
+from kpgo.report import Advice, AdviceGain, ReferenceGain, Report, WorkloadResult
 
 SHOWN_PROBLEMS = 10
 
@@ -43,11 +45,25 @@ def _counts_table(workload: WorkloadResult) -> Table:
     return table
 
 
-def _parts_table(headings: list[str], rows: dict[str, list[Difference]]) -> Table:
+def _print_parts(
+    console: Console,
+    headings: list[str],
+    rows: dict[str, list[Difference]],
+    gains: Sequence[AdviceGain | ReferenceGain],
+) -> None:
     table = Table("kernel instructions", *headings, box=box.SIMPLE_HEAD, show_edge=False)
     for name, parts in rows.items():
         table.add_row(name, *(f"{d.change:+.1%}\n{d.low:+.1%} to {d.high:+.1%}" for d in parts))
-    return table
+    console.print(table)
+    for gain in gains:
+        console.print(f"{gain.workload}, together: {_with_user_space(gain.total)}")
+
+
+def _with_user_space(comparison: Comparison) -> str:
+    return (
+        f"The kernel runs {comparison.kernel_share:.0%} of all instructions; "
+        f"with user space they change by {comparison.all_instructions_change:+.1%}."
+    )
 
 
 def _print_advice(console: Console, report: Report, advice: Advice) -> None:
@@ -59,7 +75,7 @@ def _print_advice(console: Console, report: Report, advice: Advice) -> None:
         console.print(f"  {fix.rule}: {fix.change}" + f". Gives up: {fix.gives_up}" * bool(fix.gives_up))
     for loss in advice.also_gives_up:
         console.print(f"  Also gives up {loss}")
-    console.print(_parts_table(["fixes", "profile", "together"], report.advice_parts()))
+    _print_parts(console, ["fixes", "profile", "together"], report.advice_parts(), advice.gains)
 
 
 def print_summary(report: Report) -> None:
@@ -71,15 +87,10 @@ def print_summary(report: Report) -> None:
     console.print(f"Counted in the emulator, not timed: {report.machine}.")
     console.print(f"Intervals hold together with {report.confidence:.0%} confidence.")
     for workload in report.workloads:
-        comparison = workload.comparison
-        console.print(
-            f"\n{workload.name} ({workload.role}), {len(workload.boots)} paired boots", style="bold"
-        )
+        boots = f"{len(workload.boots)} paired boots"
+        console.print(f"\n{workload.name} ({workload.role}): counts of the kernel, {boots}", style="bold")
         console.print(_counts_table(workload))
-        console.print(
-            f"The kernel runs {comparison.kernel_share:.0%} of all instructions; "
-            f"with user space the change is {comparison.all_instructions_change:+.1%}."
-        )
+        console.print(_with_user_space(workload.comparison))
         if own := workload.server:
             d = own.metrics[INSTRUCTIONS]
             console.print(
@@ -90,7 +101,7 @@ def print_summary(report: Report) -> None:
         _print_advice(console, report, report.advice)
     if report.reference:
         console.print(f"\n{report.reference.title}", style="bold")
-        console.print(_parts_table(report.reference.headings, report.reference_parts()))
+        _print_parts(console, report.reference.headings, report.reference_parts(), report.reference.gains)
     outcomes = Table.grid(padding=(0, 2))
     for check in report.checks:
         lines = [check.summary, *check.problems[:SHOWN_PROBLEMS]]

@@ -3,35 +3,47 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from klab import progress
 from klab.cache import file_digest
 from klab.config import read_config
 from klab.errors import VerdictError
-from klab.kbuild import Kbuild
+from klab.kbuild import PLAIN, Kbuild
 from klab.kernel import Kernel, build_kernel
 from kpgo.merge import merge
 from kpgo.methods.base import Method
 from kpgo.partial import for_trials
+from kpgo.probes.kept import kept_functions
 from kpgo.profile import Origin, Profile, Training
 from kpgo.trials import Trial
+from kpgo.wrappers import keeping
+
+
+def baseline_kernel(method: Method, kbuild: Kbuild, config: Path) -> Kernel:
+    variant = PLAIN if method.instrumented else method.training_variant(kbuild, read_config(config))
+    return build_kernel(kbuild, config, "the baseline", variant)
 
 
 def training_kernel(
-    method: Method, kbuild: Kbuild, config: Path, baseline: Kernel | None = None, trials: Sequence[Trial] = ()
+    method: Method, kbuild: Kbuild, config: Path, probes: Sequence[str] = (), trials: Sequence[Trial] = ()
 ) -> Kernel:
-    """Beside a baseline, an instrumented kernel has only to run the trials."""
-    variant = method.training_variant(kbuild, read_config(config))
+    """With `trials`, an instrumented kernel gets only the modules that they need."""
+    baseline = baseline_kernel(method, kbuild, config)
     if not method.instrumented:
-        return build_kernel(kbuild, config, "the baseline", variant)
-    variant = for_trials(variant, baseline, trials) if baseline else variant
+        return baseline
+    # Compilers inline small functions before they count, so a profile fits only code that keeps the same.
+    kept = kept_functions(baseline, probes, kbuild.cache)
+    variant = keeping(method.training_variant(kbuild, read_config(config)), kept.list_file)
+    variant = for_trials(variant, baseline, trials) if trials else variant
     return build_kernel(kbuild, config, "the instrumented kernel", variant)
 
 
 def train(
-    method: Method, kbuild: Kbuild, config: Path, trials: Sequence[Trial], baseline: Kernel | None = None
+    method: Method, kbuild: Kbuild, config: Path, trials: Sequence[Trial], probes: Sequence[str] = ()
 ) -> tuple[Profile, dict[str, Path]]:
     """The profile of the trials, each with its weight, and the console of each one's run."""
-    kernel = training_kernel(method, kbuild, config, baseline, trials)
+    kernel = training_kernel(method, kbuild, config, probes, trials)
     origin = Origin(
         kernel_version=kbuild.source.version,
         source_sha256=kbuild.source.identity,
@@ -48,4 +60,4 @@ def train(
         if not profile.weight:
             raise VerdictError(f"the profile is empty: no counter moved under {job.name}", "check KCFLAGS")
         profiles.append((trial.name, profile, trial.weight))
-    return merge(profiles), consoles
+    return replace(merge(profiles), kept_probes=sorted(probes)), consoles

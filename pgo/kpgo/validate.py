@@ -15,9 +15,8 @@ from klab.subject import Subject
 from klab.symbols import function_bytes
 from kpgo import checks
 from kpgo.lto import changes_beside_lto
-from kpgo.methods import METHODS
 from kpgo.pipeline import Build
-from kpgo.probes import entries, probed_functions, whole_guest_tracer
+from kpgo.probes import checks as probe_checks
 from kpgo.report import Boot, WorkloadResult
 from kpgo.thunks import find_bypasses
 from kpgo.trials import Trial
@@ -102,14 +101,9 @@ def validate(
         for name, (trial, _) in tests.items()
     ]
     all_pairs = [pair for before, after, *_ in samples.values() for pair in zip(before, after, strict=True)]
-    config, first = build.baseline.config(), trials[0]
+    config = build.baseline.config()
     logs = list(map(process.log_text, [build.baseline.log, *sorted(build.optimized.folder.glob("*.log"))]))
-    traces = paired_runs(
-        whole_guest_tracer(first.emulator), subjects, [first.job], [1], "Counting calls under"
-    )
-    before, after = (
-        entries(kernel, run) for kernel, [run] in zip(kernels, traces[first.job.name], strict=True)
-    )
+    entered = probe_checks.count_entries(trials, subjects, build.kept.names)
     outcomes = [
         checks.is_faster(comparisons | {f"{name}'s server": own for name, own in servers.items()}, trained),
         checks.profile_fits(build.profile, build.matching, build.match, build.hot_share),
@@ -121,8 +115,10 @@ def validate(
         checks.large_frames(*logs),
         checks.code_size(*map(function_bytes, kernels)),
         checks.no_new_log_warning(all_pairs),
-        checks.probes_fire(before, after, probed_functions(), METHODS[build.profile.method].keeps_probes),
-        checks.inlined_away(before, after, probed_functions()),
+        probe_checks.probes_fire(entered, build.kept.names),
+        probe_checks.kept_whole(build.kept, *kernels, kbuild.cache),
+        probe_checks.inlined_away(entered, build.kept.names),
+        probe_checks.safe_to_live_patch(*kernels, kbuild.cache),
     ]
     return Validation(
         sorted(results, key=lambda r: not r.trained), outcomes, [*kernels, *others], runs, boots

@@ -15,9 +15,8 @@ from klab.kernel import Kernel
 from klab.resources import KBUILD_WRAPPERS
 from klab.symbols import source_name
 
-PROBED_FUNCTIONS = "probed-functions"
-
-_SETTINGS = ("KPGO_LTO", "KPGO_LAYOUT")  # never taken from the user's environment
+_ALWAYS_READ = ("kpgo-cc", "kpgo-keep", "splitting.sh")
+_SETTINGS = ("KPGO_KEPT", "KPGO_LTO", "KPGO_LAYOUT")  # never taken from the user's environment
 _PLACEMENT = "placement.json"
 _HOT = re.compile(r"\.text\.hot\b")
 _ORDINARY = re.compile(r"\.text($|\.(?!unlikely\b|split\b)\w)")
@@ -38,7 +37,7 @@ class Placement(msgspec.Struct, frozen=True):
 
 def wrapped(kbuild: Kbuild, method: str, parts: Iterable[str], profile: Path | None = None) -> Variant:
     """`parts` are the files of kbuild-wrappers/ that this build depends on, beside the method's script."""
-    inputs = {name: KBUILD_WRAPPERS / name for name in ("kpgo-cc", f"{method}.sh", *parts)}
+    inputs = {name: KBUILD_WRAPPERS / name for name in (*_ALWAYS_READ, f"{method}.sh", *parts)}
     compiler, linker = map(kbuild.llvm.tool, ("clang", "ld.lld")) if kbuild.llvm else ("gcc", "ld")
     variables = {"CC": f"kpgo-cc {compiler}"} | ({"LD": f"kpgo-ld {linker}"} if "kpgo-ld" in inputs else {})
     # The wrappers are found through PATH, because make would split a path that has a space in it.
@@ -62,6 +61,10 @@ def with_setting(variant: Variant, name: str, value: str, identity: str | None =
     return replace(
         variant, env={**variant.env, name: value}, identity={**variant.identity, name: identity or value}
     )
+
+
+def keeping(variant: Variant, kept_list: Path) -> Variant:
+    return with_setting(variant, "KPGO_KEPT", str(kept_list), content_digest(kept_list))
 
 
 def files_of(compiler_input: Path) -> list[Path]:

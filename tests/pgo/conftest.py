@@ -41,6 +41,7 @@ class Toy:
     method: object
     kbuild: Kbuild
     unit: str
+    kept: tuple = ("vfs_write",)
 
     @property
     def source(self):
@@ -49,8 +50,12 @@ class Toy:
     def environment(self, variant):
         """With what Kbuild exports."""
         llvm = self.kbuild.llvm
-        tools = {name.upper(): llvm.tool(f"llvm-{name}") for name in ("ar", "objcopy", "readelf") if llvm}
-        return {**os.environ, **variant.env, **tools, "srctree": str(self.kbuild.source.tree)}
+        tools = {
+            name.upper(): llvm.tool(f"llvm-{name}") for name in ("ar", "nm", "objcopy", "readelf") if llvm
+        }
+        (kept := self.folder / "kept").write_text("".join(f"{line}\n" for line in self.kept))
+        settings = {"KPGO_KEPT": str(kept), "srctree": str(self.kbuild.source.tree)}
+        return {**os.environ, **variant.env, **tools, **settings}
 
     def compile(self, objects, variant, *flags):
         (objects / "kernel").mkdir(parents=True, exist_ok=True)

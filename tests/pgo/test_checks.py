@@ -1,5 +1,3 @@
-from collections import Counter
-
 import pytest
 
 from klab.compare import compare
@@ -83,15 +81,3 @@ def test_a_warning_of_either_build_counts_and_none_counts_twice():
     old, new = "vmlinux.o: warning: objtool: f: odd\n", "bbr.o: warning: objtool: g: odd\n"
     assert checks.no_new_build_warning(old, old, old).outcome == "passed"
     assert checks.no_new_build_warning(old, old, old + new).problems == ["g: odd"]
-
-
-def test_a_silenced_probe_fails_and_other_functions_are_listed():
-    before, probed = Counter(vfs_write=1000, fput=1000, vfs_mkdir=3), {"vfs_write", "vfs_mkdir"}
-    kept, lost = Counter(vfs_write=990), Counter(vfs_write=10, fput=1000)
-    assert checks.probes_fire(before, kept, probed, promised=True).outcome == "passed"
-    assert checks.probes_fire(before, lost, probed, promised=True).outcome == "failed"
-    assert checks.probes_fire(before, lost, probed, promised=False).outcome == "noted"
-    assert checks.inlined_away(before, kept, probed).problems == [
-        "fput: entered 1,000 times in the baseline, and 0 now"
-    ]
-    assert checks.inlined_away(before, lost, probed).outcome == "passed"

@@ -5,6 +5,7 @@ The cache starts empty, unless KLAB_CACHE names one.
 
 import json
 import random
+import re
 import shutil
 import subprocess
 from bisect import bisect_right
@@ -28,6 +29,7 @@ from klab.symbols import code_symbols
 from klab.workload import command_job, load_job
 from kpgo import cli, pipeline
 from kpgo.methods import autofdo
+from kpgo.probes.kept import kept_functions
 from kpgo.report import Report
 from kpgo.stored import read_profile
 
@@ -75,7 +77,7 @@ def test_the_optimized_kernel_gains_and_passes_every_check(output):
     assert {
         check.outcome
         for check in report.checks
-        if check.name not in ("stack frames", "inlined away", "code size")
+        if check.name not in ("stack frames", "inlined away", "code size", "live patching")
     } == {"passed"}
     assert [(workload.name, workload.trained) for workload in report.workloads] == [
         ("bbr", True),
@@ -87,6 +89,30 @@ def test_the_optimized_kernel_gains_and_passes_every_check(output):
         assert workload.comparison.metrics["taken_branches"].change < -0.25
     assert "EPOLL" in [change.symbol for change in report.config_changes]
     assert Kernel(output / "optimized").config().enabled("LTO_CLANG_THIN")
+
+
+def test_probes_see_every_system_call_and_the_rest_is_listed(output, kpgo_build, cache, tmp_path):
+    kept, inlined = (
+        (output / "profile" / name).read_text() for name in ("kept-functions", "inlined-functions")
+    )
+    assert {"__x64_sys_write", "namei.c:lookup_fast", "security_*"} <= set(kept.split())
+    assert "\nsock_write_iter: vfs_write" in inlined or "\nfput: " in inlined
+    assert "\n__x64_sys_" not in inlined
+    assert {"lookup_fast", "__x64_sys_write"} <= {s.name for s in code_symbols(Kernel(output / "optimized"))}
+
+
+def test_a_kernel_that_inlined_a_kept_function_is_rejected(output, kpgo_build, cache, tmp_path, monkeypatch):
+    def told_too_late(*arguments):
+        build = pipeline.optimize(*arguments)
+        return replace(build, kept=kept_functions(build.baseline, ["*"], cache))
+
+    monkeypatch.setattr("kpgo.build.optimize", told_too_late)
+    assert kpgo_build(tmp_path).exit_code == 1
+    checks = {check["name"]: check for check in json.loads((tmp_path / "report.json").read_text())["checks"]}
+    assert {name for name in checks if checks[name]["outcome"] == "failed"} == {"probes", "kept functions"}
+    damage = "\n".join(checks["kept functions"]["problems"])
+    assert re.search(r"^bbr_\w+: .* \(in tcp_bbr\)$|was inlined into", damage, re.MULTILINE)
+    assert re.search(r"is now named \w+\.llvm\.\d+", damage)
 
 
 def test_a_hot_module_gains(output, module_change):

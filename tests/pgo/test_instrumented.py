@@ -134,8 +134,9 @@ def test_a_profile_that_does_not_know_its_files_reaches_all_of_them(make_toy):
 
 
 @pytest.mark.parametrize(("name", "called"), [("vfs_write", True), ("vfs_other", False)])
-def test_a_function_that_tools_probe_is_not_inlined(make_toy, name, called):
-    toy = make_toy("clang")
+@pytest.mark.parametrize("method", ["clang", "gcc"])
+def test_a_function_that_tools_probe_is_not_inlined(make_toy, method, name, called):
+    toy = make_toy(method)
     text = toy.source.read_text().replace("keep(copy);", f"{name}(copy);")
     toy.source.write_text(text.replace("\n\n", f"\nvoid {name}(char *copy) {{ keep(copy); }}\n", 1))
     profile, _ = toy.train()

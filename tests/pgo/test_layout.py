@@ -107,6 +107,9 @@ def test_only_a_training_that_can_be_repeated_is_traced(tmp_path):
     )
 
 
+NEVER_TAKEN = "if (divisor == 1) { keep(copy + 1); keep(copy + 2); keep(copy + 3); }"
+
+
 class Linked:
     """The toy under full LTO, linked as Kbuild links vmlinux."""
 
@@ -129,6 +132,29 @@ class Linked:
         ran = subprocess.run(["sh", "-ec", script], cwd=self.objects, env=env, capture_output=True, text=True)
         assert ran.returncode == 0, ran.stderr
         return ran.stderr, parse_symbols(ran.stdout)
+
+
+def test_a_config_with_live_patching_gets_a_layout_without_cold_parts(make_toy, tmp_path):
+    def cold_parts(linked, **settings):
+        return [symbol.name for symbol in linked.link(**settings)[1] if symbol.name.endswith(".cold")]
+
+    toy = make_toy("clang")
+    toy.source.write_text(toy.source.read_text().replace("keep(copy);", f"keep(copy); {NEVER_TAKEN}"))
+    linked = Linked(toy)
+    assert cold_parts(linked) == ["serve.cold"]
+    (linked.objects / "include/config").mkdir(parents=True)
+    (linked.objects / "include/config/LIVEPATCH").touch()
+    assert not cold_parts(linked)
+
+    functions = parse_block_map((linked.objects / ".kpgo-blocks").read_bytes())
+    blocks = layout.placed_blocks(functions, linked.link()[1])
+    [entry] = [placed for placed in blocks if placed.function == "at_boot" and placed.is_entry]
+    layout.write_layout(
+        blocks, layout.flow_of(Trace([(entry.start, entry.start, 5)], []), blocks), tmp_path, False
+    )
+    (tmp_path / "fingerprint").write_text((linked.objects / ".kpgo-fingerprint").read_text())
+    assert not cold_parts(linked, KPGO_LAYOUT=tmp_path)
+    assert linked.link(KPGO_LAYOUT=tmp_path)[1][0].name == "at_boot"
 
 
 def test_the_linker_takes_a_layout_until_the_code_changes(make_toy, tmp_path):

@@ -30,7 +30,7 @@ def package(folder: Path, name: str) -> list[Path]:
     built, package_format = output.Built(folder, None), name.rpartition(".")[2]
     claimed = built.claim_packages(package_format)
     (made := folder.parent / name).write_text("a package")
-    return built.receive(claimed, package_format, [made])
+    return output.receive(claimed, [made])
 
 
 def test_force_replaces_only_a_profile_that_is_not_an_input(kpgo):

@@ -33,7 +33,10 @@ def shares(overview):
 
 def test_the_first_format_opens_whole(make_toy):
     profile = read_profile(FROZEN)
-    assert json.loads(profile.encoded()) == json.loads(FROZEN.read_text()) | {"layout": None}
+    assert json.loads(profile.encoded()) == json.loads(FROZEN.read_text()) | {
+        "layout": None,
+        "kept_probes": [],
+    }
     assert hot_share(make_toy("gcc").optimize(profile), profile.functions) > 0.9
 
 

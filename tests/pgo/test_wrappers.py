@@ -29,7 +29,7 @@ def compile_unit(tmp_path, llvm):
 
     def compile_with(*flags, profiled=True, **settings):
         env = {**os.environ, "OBJCOPY": llvm.tool("llvm-objcopy"), "KPGO_PROFILE": str(profile) * profiled}
-        env |= {"KPGO_METHOD": "autofdo", **settings}
+        env |= {"KPGO_METHOD": "autofdo", "KPGO_KEPT": os.devnull, **settings}
         command = [KBUILD_WRAPPERS / "kpgo-cc", llvm.tool("clang"), *flags, "-c", "-o", "unit.o", "unit.c"]
         subprocess.run(command, cwd=tmp_path, env=env, check=True)
         return ELFFile(io.BytesIO((tmp_path / "unit.o").read_bytes()))

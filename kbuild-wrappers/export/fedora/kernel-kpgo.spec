@@ -52,7 +52,8 @@ headers=/usr/src/kernels/%{kernel_release}
 install -D -m 644 arch/x86/boot/bzImage "$modules/vmlinuz"
 install -m 644 .config "$modules/config"
 install -m 644 System.map "$modules/System.map"
-install -D -m 644 -t "$modules/kpgo" %{kpgo}/kernel.kpgo %{kpgo}/profile.json %{kpgo}/SHA256SUMS
+install -D -m 644 -t "$modules/kpgo" %{kpgo}/kernel.kpgo %{kpgo}/profile.json %{kpgo}/SHA256SUMS \
+	%{kpgo}/kept-functions %{kpgo}/inlined-functions
 %{kpgo_make} run-command KBUILD_RUN_COMMAND="scripts/package/install-extmod-build %{buildroot}$headers"
 install -m 644 .config "%{buildroot}$headers/.config"
 ln -fns "$headers" "$modules/build"

@@ -23,7 +23,7 @@ from kpgo.compilers import llvm_of
 from kpgo.formats import samples
 from kpgo.methods.base import Method
 from kpgo.profile import Function, Origin, Profile, Training
-from kpgo.wrappers import PROBED_FUNCTIONS, placement_of, wrapped
+from kpgo.wrappers import placement_of, wrapped
 
 TRAINING_SEED = 0  # validation counts from 1
 
@@ -79,7 +79,7 @@ class AutoFdo(Method):
         path.write_bytes(profile.samples)
 
     def optimized_variant(self, kbuild: Kbuild, compiler_input: Path) -> Variant:
-        return self._wrapped(kbuild, ["kpgo-ld", "kpgo-fix-object", PROBED_FUNCTIONS], compiler_input)
+        return self._wrapped(kbuild, ["kpgo-ld", "kpgo-fix-object"], compiler_input)
 
     def matching(self, profile: Profile, baseline: Kernel, optimized: Kernel) -> list[Function]:
         """Samples carry no checksum, so this goes by name alone."""

@@ -20,7 +20,6 @@ class Method(ABC):
     default_lto: ClassVar[str]
     input_name: ClassVar[str]  # of the profile in the compiler's own form
     takes_layout: ClassVar[bool] = False
-    keeps_probes: ClassVar[bool] = True
 
     @abstractmethod
     def training_variant(self, kbuild: Kbuild, config: KernelConfig) -> Variant: ...

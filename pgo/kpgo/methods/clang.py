@@ -11,7 +11,7 @@ from kpgo.formats import llvm_counts
 from kpgo.formats.counters import Note
 from kpgo.methods.instrumented import Instrumented, worth_using
 from kpgo.profile import Function, Profile
-from kpgo.wrappers import PROBED_FUNCTIONS, own_options, trained_files
+from kpgo.wrappers import own_options, trained_files
 
 _LISTED = re.compile(r"^Funcname=(\S+), Hash=(\d+) in building (\S+)$", re.MULTILINE)
 
@@ -28,7 +28,6 @@ class Clang(Instrumented):
     default_lto = "full"
     input_name = "kernel.profdata"
     takes_layout = True
-    training_parts = (*Instrumented.training_parts, PROBED_FUNCTIONS)
 
     def notes_in(self, objects: Path, tree: Path) -> Iterator[Note]:
         """The list does not say which functions are static, so each is noted both ways."""
@@ -52,14 +51,7 @@ class Clang(Instrumented):
             own_options(path).write_text(f"-mllvm -profile-summary-hot-count={hot_count}\n")
 
     def optimized_variant(self, kbuild: Kbuild, compiler_input: Path) -> Variant:
-        parts = [
-            "kpgo-ld",
-            "kpgo-fix-object",
-            "clang.options",
-            "clang-link.sh",
-            "clang-link.options",
-            PROBED_FUNCTIONS,
-        ]
+        parts = ["kpgo-ld", "kpgo-fix-object", "clang.options", "clang-link.sh", "clang-link.options"]
         return self._wrapped(kbuild, parts, compiler_input)
 
 

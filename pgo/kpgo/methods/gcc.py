@@ -21,7 +21,6 @@ class Gcc(Instrumented):
     name = "gcc"
     default_lto = "none"
     input_name = "gcda"
-    keeps_probes = False  # GCC has no option that names a function
 
     def notes_in(self, objects: Path, tree: Path) -> Iterator[Note]:
         for path in sorted(objects.rglob("*.gcno")):

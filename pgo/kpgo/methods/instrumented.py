@@ -8,7 +8,7 @@ from functools import partial, reduce
 from itertools import zip_longest
 from operator import or_
 from pathlib import Path
-from typing import ClassVar, TypeVar
+from typing import TypeVar
 
 import msgspec
 from msgspec.structs import replace
@@ -51,7 +51,6 @@ class Notes(msgspec.Struct, frozen=True):
 
 class Instrumented(Method):
     instrumented = True
-    training_parts: ClassVar[tuple[str, ...]] = ("kpgo-ld", "training")
 
     @abstractmethod
     def notes_in(self, objects: Path, tree: Path) -> Iterator[Note]:
@@ -68,7 +67,7 @@ class Instrumented(Method):
         )
 
     def training_variant(self, kbuild: Kbuild, config: KernelConfig) -> Variant:
-        variant = self._wrapped(kbuild, self.training_parts)
+        variant = self._wrapped(kbuild, ["kpgo-ld", "training"])
         # Its modules load into no other kernel, so they must not be installed over another's.
         release = {"LOCALVERSION": f"{kbuild.environment.get('LOCALVERSION', '')}-instrumented"}
         return dataclasses.replace(

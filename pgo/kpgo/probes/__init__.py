@@ -1,0 +1,1 @@
+"""Keeps the functions that security and tracing tools attach to, and checks that they stayed whole."""

@@ -1,0 +1,33 @@
+"""Counts how often each function is entered, which is how often a kprobe or ftrace on it would fire."""
+
+import re
+from collections import Counter
+from dataclasses import replace
+
+from klab import tracer
+from klab.kernel import Kernel
+from klab.machines.base import Run
+from klab.machines.emulator import MODULE_SYMBOLS, Emulator
+from klab.symbols import code_symbols, parse_symbols, source_name
+
+_SPLIT_OFF = re.compile(r"\.(cold|part)\b")
+
+
+def whole_guest_tracer(emulator: Emulator) -> Emulator:
+    return replace(emulator, detail="edges", detail_with_load_generator=True)
+
+
+def entries(kernel: Kernel, run: Run) -> Counter[str]:
+    """In vmlinux and in the loaded modules."""
+    reached: Counter[int] = Counter()
+    for _, target, count in tracer.read(run.folder, tracer.Trace).edges:
+        reached[target] += count
+    slide = run.sample().kaslr_slide
+    in_modules = parse_symbols((run.folder / MODULE_SYMBOLS).read_text())
+    starts = [(s.name, s.start) for s in code_symbols(kernel)]
+    starts += [(s.name, (s.start - slide) % 2**64) for s in in_modules]
+    entered: Counter[str] = Counter()
+    for name, start in starts:
+        if reached[start] and not _SPLIT_OFF.search(name):
+            entered[source_name(name)] += reached[start]
+    return entered

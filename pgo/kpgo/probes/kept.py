@@ -1,0 +1,70 @@
+"""Which functions of a kernel are kept, and the list of them that the wrappers read."""
+
+import fnmatch
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from klab.cache import Cache
+from klab.kernel import Kernel
+from klab.resources import KBUILD_WRAPPERS
+from klab.symbols import source_name
+from kpgo.probes.inventory import Inventory, inventories
+
+KEPT_LIST = "kept-functions"
+
+
+@dataclass(frozen=True)
+class Kept:
+    functions: Mapping[str, frozenset[str]]  # of each binary of the baseline, by their names in the source
+    absent: Sequence[str]  # the user's names and patterns that match no function of the baseline
+    list_file: Path
+
+    @property
+    def names(self) -> frozenset[str]:
+        return frozenset().union(*self.functions.values())
+
+
+def built_in_probes() -> list[str]:
+    return re.sub(r"#.*", "", (KBUILD_WRAPPERS / "probed-functions").read_text()).split()
+
+
+def kept_functions(baseline: Kernel, own_probes: Sequence[str], cache: Cache) -> Kept:
+    return kept_among(inventories(baseline, cache), own_probes, cache)
+
+
+def kept_among(baseline: Mapping[str, Inventory], own_probes: Sequence[str], cache: Cache) -> Kept:
+    """A static function is kept only in the files where the baseline has it. Elsewhere no probe saw it."""
+    present = {source_name(f.symbol) for binary in baseline.values() for f in binary.functions}
+    wanted = {*built_in_probes(), *own_probes}.union(*(binary.marked for binary in baseline.values()))
+    matches = _matches(wanted, present)
+    names = set().union(*matches.values())
+    # Global functions are listed whether or not this config has them, so that an export serves other configs.
+    lines, functions = wanted | names, {}
+    for name, binary in baseline.items():
+        # A system call without arguments is an alias of a static function, and that is what must be marked.
+        places = {f.place for f in binary.functions if source_name(f.symbol) in names}
+        kept = [f for f in binary.functions if f.place in places]
+        functions[name] = frozenset(source_name(f.symbol) for f in kept)
+        lines |= {source_name(f.symbol) for f in kept if f.file is None}
+        lines |= {f"{f.file or '*'}:{source_name(f.symbol)}" for f in kept if f.file is not None}
+    text = "".join(f"{line}\n" for line in sorted(lines))
+
+    def write(folder: Path) -> None:
+        (folder / KEPT_LIST).write_text(text)
+
+    absent = sorted(probe for probe in own_probes if not matches[probe])
+    return Kept(functions, absent, cache.entry("probes", {"list": text}, write) / KEPT_LIST)
+
+
+def _matches(probes: set[str], present: set[str]) -> dict[str, list[str]]:
+    by_lower_case: dict[str, list[str]] = {}
+    for name in present:
+        by_lower_case.setdefault(name.lower(), []).append(name)
+
+    def matching(probe: str) -> list[str]:
+        keys = fnmatch.filter(by_lower_case, probe) if re.search(r"[*?]", probe) else [probe]
+        return [name for key in keys for name in by_lower_case.get(key, [])]
+
+    return {probe: matching(probe.lower()) for probe in probes}
