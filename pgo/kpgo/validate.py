@@ -103,7 +103,7 @@ def validate(
     all_pairs = [pair for before, after, *_ in samples.values() for pair in zip(before, after, strict=True)]
     config = build.baseline.config()
     logs = list(map(process.log_text, [build.baseline.log, *sorted(build.optimized.folder.glob("*.log"))]))
-    entered = probe_checks.count_entries(trials, subjects, build.kept.names)
+    entered = probe_checks.count_entries(trials, kernels, build.kept.names)
     outcomes = [
         checks.is_faster(comparisons | {f"{name}'s server": own for name, own in servers.items()}, trained),
         checks.profile_fits(build.profile, build.matching, build.match, build.hot_share),

@@ -82,7 +82,7 @@ def _result(following: Sequence[str], clobbering: Set[str]) -> Literal["tested",
 def _arguments(
     preceding: Sequence[str], following: Sequence[str], clobbering: Set[str]
 ) -> tuple[frozenset[int], frozenset[int]]:
-    unnamed, passed, only_for_this_call = set(range(len(_ARGUMENTS))), set(), True
+    unnamed, passed, only_for_this_call = set(range(len(_ARGUMENTS))), set[int](), True
     for instruction in reversed(preceding):
         if instruction in clobbering:
             return frozenset(passed), frozenset(unnamed)

@@ -28,16 +28,16 @@ _INLINED_HEADING = """\
 Entries = tuple[Counter[str], Counter[str]]  # in the baseline, and in the optimized kernel
 
 
-def count_entries(trials: Sequence[Trial], subjects: Sequence[Subject], kept: Set[str]) -> dict[str, Entries]:
+def count_entries(trials: Sequence[Trial], kernels: Sequence[Kernel], kept: Set[str]) -> dict[str, Entries]:
     """Races and timers move some counts from boot to boot, so an apparent loss gets more boots."""
-    counted = {}
+    counted, subjects = {}, list(map(Subject, ("the baseline", "the optimized kernel"), kernels))
     for trial in trials:
         before, after = counted[trial.name] = Counter[str](), Counter[str]()
         for seed in range(1, _MOST_BOOTS + 1):
             tracer = whole_guest_tracer(trial.emulator)
             runs = paired_runs(tracer, subjects, [trial.job], [seed], "Counting calls under")[trial.job.name]
-            for total, subject, [run] in zip((before, after), subjects, runs, strict=True):
-                total += entries(subject.kernel, run)
+            for total, kernel, [run] in zip((before, after), kernels, runs, strict=True):
+                total += entries(kernel, run)
             if kept.isdisjoint(_silenced(before, after)):
                 break
     return counted
