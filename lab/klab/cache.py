@@ -16,6 +16,7 @@ from filelock import FileLock, Timeout
 
 from klab import progress
 from klab.errors import InputError
+from klab.interruption import raise_if_interrupted
 
 Recipe = Mapping[str, object]
 
@@ -116,7 +117,10 @@ def _locked(path: Path) -> Iterator[None]:
         lock.acquire(timeout=2)
     except Timeout:
         progress.note(f"Waiting for another run that is making {path.with_suffix('')}")
-        lock.acquire()
+    while not lock.is_locked:
+        raise_if_interrupted()
+        with suppress(Timeout):
+            lock.acquire(timeout=1)
     try:
         yield
     finally:

@@ -1,11 +1,13 @@
 """What the three command lines share."""
 
+import signal
 import traceback
 from typing import Any
 
 import click
 
 from klab.errors import Error, InputError, StepError, VerdictError
+from klab.interruption import interrupted_by
 
 INTERRUPTED = 130
 GIT_SKIP, GIT_ABORT = 125, 128
@@ -16,7 +18,8 @@ class CommandGroup(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
-            return super().invoke(ctx)
+            with interrupted_by(signal.SIGINT):
+                return super().invoke(ctx)
         except BrokenPipeError:
             raise  # click ends quietly on these
         except OSError as error:

@@ -2,14 +2,19 @@
 
 import os
 import shlex
+import signal
 import subprocess
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from tempfile import TemporaryFile
+from typing import Any
 
 from klab.errors import StepError
+from klab.interruption import raise_if_interrupted
 
 TAIL_LINES = 25
+_GRACE_SECONDS = 5
 
 Command = Sequence[str | Path]
 
@@ -36,6 +41,40 @@ def _environment(extra: Mapping[str, str | None] | None) -> dict[str, str]:
     return {name: value for name, value in wanted.items() if value is not None}
 
 
+@contextmanager
+def _started(command: Command, **settings: Any) -> Iterator[subprocess.Popen[Any]]:
+    raise_if_interrupted()
+    with subprocess.Popen(_tied_to_us(command), **settings) as child:
+        try:
+            yield child
+        finally:
+            if child.poll() is None:
+                _stop(child)
+
+
+def _stop(child: subprocess.Popen[Any]) -> None:
+    """With all that it has started, since a shell passes no signal on to its linker or compiler."""
+    for number in signal.SIGTERM, signal.SIGKILL:
+        for pid in _family(child.pid):
+            with suppress(ProcessLookupError, PermissionError):
+                os.kill(pid, number)
+        with suppress(subprocess.TimeoutExpired):
+            child.wait(_GRACE_SECONDS)
+            return
+
+
+def _family(ancestor: int) -> list[int]:
+    parents = {}
+    for folder in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError):  # the process has ended meanwhile
+            _state, parent, *_ = (folder / "stat").read_bytes().rpartition(b")")[2].split()
+            parents[int(folder.name)] = int(parent)
+    family = [ancestor]
+    for member in family:
+        family.extend(pid for pid, parent in parents.items() if parent == member)
+    return family
+
+
 def log_text(log: Path) -> str:
     return log.read_text(errors="replace")
 
@@ -49,17 +88,19 @@ def failure(summary: str, log: Path, hint: str | None = None) -> StepError:
 
 
 def output_of(command: Command, *, stdin: str = "", cwd: Path | None = None) -> str:
-    result = subprocess.run(
-        _tied_to_us(command),
-        input=stdin,
-        capture_output=True,
-        errors="replace",
-        cwd=cwd,
-        env=_environment(None),
-    )
-    if result.returncode:
-        raise StepError(f"{shlex.join(map(str, command))} failed:\n{_tail(result.stderr or result.stdout)}")
-    return result.stdout
+    streams = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "errors": "replace"}
+    # A file, because `communicate` sends no more input once it has timed out.
+    with TemporaryFile("w+", errors="replace") as source:
+        source.write(stdin)
+        source.seek(0)
+        with _started(command, stdin=source, cwd=cwd, env=_environment(None), **streams) as child:
+            while child.returncode is None:
+                raise_if_interrupted()
+                with suppress(subprocess.TimeoutExpired):
+                    output, errors = child.communicate(timeout=1)
+    if child.returncode:
+        raise StepError(f"{shlex.join(map(str, command))} failed:\n{_tail(errors or output)}")
+    return str(output)
 
 
 def run(
@@ -75,21 +116,12 @@ def run(
     """Appends the command and its output to the log. `each_second` may raise to stop it."""
     with log.open("a") as messages, stdin.open() as source, (stdout or log).open("a") as output:
         print("$", shlex.join(map(str, command)), file=messages, flush=True)
-        child = subprocess.Popen(
-            _tied_to_us(command),
-            stdin=source,
-            stdout=output,
-            stderr=messages,
-            cwd=cwd,
-            env=_environment(env),
-        )
-    try:
-        while child.returncode is None:
-            each_second()
-            with suppress(subprocess.TimeoutExpired):
-                child.wait(timeout=1)
-    finally:
-        child.terminate()
-        child.wait()
+        streams = {"stdin": source, "stdout": output, "stderr": messages}
+        with _started(command, cwd=cwd, env=_environment(env), **streams) as child:
+            while child.returncode is None:
+                raise_if_interrupted()
+                each_second()
+                with suppress(subprocess.TimeoutExpired):
+                    child.wait(timeout=1)
     if child.returncode:
         raise failure(f"{Path(command[0]).name} failed with status {child.returncode}", log)
