@@ -83,13 +83,14 @@ class GuestReport:
         columns: dict[str, Columns] = defaultdict(lambda: {TIME: []})
         for name, time in self._windows():
             columns[name][TIME].append(time)
-        if pattern := self._job.workload.tail_latency:
+        if (pattern := self._job.workload.tail_latency) and not self._job.workload.tests:
             found = [re.findall(pattern, output, re.MULTILINE) for output in self._outputs]
-            if all(found) and not self._job.workload.tests:
-                try:
-                    columns[self._job.name][TAIL_LATENCY] = [max(map(float, row)) * 1e6 for row in found]
-                except ValueError as error:
-                    raise InputError(f"`tail_latency` must match only a number: {error}") from error
+            if not all(found):
+                raise self._failure(f"nothing matches its `tail_latency`, {pattern!r}")
+            try:
+                columns[self._job.name][TAIL_LATENCY] = [max(map(float, row)) * 1e6 for row in found]
+            except ValueError as error:
+                raise InputError(f"`tail_latency` must match only a number: {error}") from error
         conditions = [re.sub(r".*?(smt/\w+|\w+):", r"\1 ", line) for line in self["conditions"].splitlines()]
         conditions.append(f"load average {self['loadavg'].partition(' ')[0]}")
         return self._sample(
@@ -117,7 +118,7 @@ class GuestReport:
             conditions,
             self["log"].splitlines(),
             slide,
-        )
+        ).without_secrets()
 
 
 def _columns(rows: Sequence[Counts]) -> Columns:

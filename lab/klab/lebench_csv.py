@@ -8,7 +8,7 @@ from pathlib import Path
 from klab.errors import InputError
 from klab.metrics import TIME
 from klab.results import Result, Results
-from klab.sample import Measurement, Sample
+from klab.sample import LARGEST_FIGURE, SMALLEST_FIGURE, Measurement, Sample
 from klab.textfile import read_text
 
 _HEADER = re.compile(r'^[ "]*test\sname:?[ "]*([,;\t|])', re.MULTILINE | re.IGNORECASE)
@@ -58,6 +58,6 @@ def _seconds(cell: str, place: str) -> float:
         seconds = float(cell.replace(",", "."))
     except ValueError:
         seconds = math.nan
-    if not 0 < seconds < math.inf:
+    if not SMALLEST_FIGURE <= 1e9 * seconds <= LARGEST_FIGURE:
         raise InputError(f"{place} has {cell.strip()[:40]!r}, which is not a time in seconds")
     return seconds

@@ -1,16 +1,14 @@
 """Boots kernels side by side."""
 
 import random
-import uuid
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from contextlib import contextmanager
 from dataclasses import replace
 from typing import TypeVar
 
 from klab import process, progress
-from klab.cache import Recipe
 from klab.machines.base import Machine, Run
+from klab.occasion import occasion_for
 from klab.subject import Subject
 from klab.workload import Job
 
@@ -35,13 +33,14 @@ def paired_runs(
     boots = [(job.name, n, seed) for job in jobs for seed, order in orders for n in order]
     runs: dict[tuple[str, int, int], Run] = {}
     with (
-        _occasion(machine, whole) as occasion,
+        occasion_for(machine, whole) as occasion,
         progress.step(f"{title} {', '.join(job.name for job in jobs)}") as show,
     ):
 
         def run(boot: tuple[str, int, int]) -> None:
             name, n, seed = boot
-            runs[boot] = plans[name, n].run(machine.cache, seed + offsets[n], occasion)
+            runs[boot] = plans[name, n].run(machine.cache, seed + offsets[n], occasion.name)
+            occasion.require_same_host()
             show(f"{len(runs)} of {len(boots)} runs")
 
         _each_until_failure(run, boots, process.cpu_count() if machine.repeatable else 1)
@@ -52,6 +51,10 @@ def paired_runs(
 
 def _each_until_failure(work: Callable[[_Item], None], items: Sequence[_Item], at_once: int) -> None:
     """Starts an item only when an earlier one has succeeded, so that a hung kernel is waited for once."""
+    if at_once == 1:  # in the main thread, where a machine can still clean up after an interruption
+        for item in items:
+            work(item)
+        return
     running: set[Future[None]] = set()
     with ThreadPoolExecutor(at_once) as pool:
         for item in items:
@@ -68,18 +71,3 @@ def balanced_orders(subjects: int, rounds: int) -> list[list[int]]:
     """Every subject goes first equally often, in random turn, so that drift favours none."""
     shuffled = random.Random(rounds).sample(range(rounds), rounds)
     return [[(turn + n) % subjects for n in range(subjects)] for turn in shuffled]
-
-
-@contextmanager
-def _occasion(machine: Machine, whole: Recipe) -> Iterator[str]:
-    """Names runs that depend on the host. They serve again only to finish the same measurement."""
-    if machine.repeatable:
-        yield ""
-        return
-    with machine.cache.workspace("unfinished", whole) as folder:
-        if (name := folder / "occasion").exists():
-            progress.note("Resuming a measurement that did not finish")
-        else:
-            name.write_text(uuid.uuid4().hex)
-        yield name.read_text()
-        name.unlink()

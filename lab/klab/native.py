@@ -15,3 +15,7 @@ def compiled(cache: Cache, source: Path, flags: list[str]) -> Path:
     files = [source, *source.parent.glob("*.h"), *NATIVE.glob("*.h")]
     recipe = {"flags": flags, "files": sorted(map(file_digest, files))}
     return cache.entry("native", recipe, compile_into) / "program"
+
+
+def protect_host(cache: Cache) -> Path:
+    return compiled(cache, NATIVE / "protect-host.c", ["-static"])

@@ -1,6 +1,6 @@
 """The options that say what to run, where, and how to build. klab and `kadvise verify` share them."""
 
-import re
+from collections import Counter
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 from click.shell_completion import CompletionItem
 
+from klab.boot_line import boot_words
 from klab.errors import InputError
 from klab.machines.hardware import DEFAULT_TIMEOUT_SECONDS, MOST_VCPUS, Hardware
 from klab.textfile import read_text
@@ -21,8 +22,6 @@ if TYPE_CHECKING:
 
 Command = Callable[..., None]
 Decorator = Callable[[Command], Command]
-
-_BOOT_ARGUMENT = re.compile(r'(?:"[^"]*"|\S)+')
 
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 PATH = click.Path(exists=True, path_type=Path)
@@ -137,7 +136,7 @@ def setup_from(options: dict[str, Any], side: str = "") -> "Subject":
     return Subject(
         "",
         None,
-        tuple(_BOOT_ARGUMENT.findall(" ".join(lines))),
+        tuple(boot_words(" ".join(lines))),
         settings,
         "\n".join(rules),
         options["cgroup"],
@@ -174,6 +173,9 @@ def bench_from(options: dict[str, Any]) -> "Bench":
         raise InputError("--carry is for --command", "a TOML file has `carry` of its own")
     if len({job.name for job in jobs}) < len(jobs):
         raise InputError("two workloads have the same name")
+    names = Counter(name for job in jobs for name in job.measurement_names)
+    if repeated := [name for name, count in names.items() if count > 1]:
+        raise InputError(f"two workloads or tests are named {repeated[0]}, so their figures would be mixed")
     hardware = Hardware(options["vcpus"], options["memory"], options["disk"], options["net"])
     needed = [*hardware.options(), *(symbol for job in jobs for symbol in job.options)]
     needed += ["CGROUPS"] * options["cgroup"]

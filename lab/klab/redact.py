@@ -4,6 +4,8 @@ A recording of someone's system leaves such things out: see the `shareable_` fun
 that two kernels were booted differently, so there the `masked_` functions put MASK in their place.
 """
 
+import hashlib
+import os
 import re
 from collections.abc import Iterable, Mapping
 from itertools import takewhile
@@ -41,7 +43,7 @@ _PRIVATE_SYMBOL = re.compile(r"KEY|HOSTNAME|SALT|PATH|FILE|DIR$|SOURCE|FIRMWARE|
 _SECRET_SETTING = re.compile(r"(?:key|secret|password)$")
 _PARAMETER_NAME = re.compile(r"[a-z][a-z0-9_.-]*|BOOT_IMAGE")
 _SWITCH = re.compile(r"[01yYnN]|on|off")
-_LOGGED_LINE = re.compile(r"[Cc]ommand line: (.*)")
+_LOGGED_LINE = re.compile(r"(?:Kernel command|Command) line: (.*)")
 _SHORTEST_SECRET = 4  # a shorter value would match all over a log
 
 
@@ -75,7 +77,8 @@ def _is_among(word: str, names: re.Pattern[str]) -> bool:
 
 
 def masked_word(word: str) -> str:
-    if word == "--" or _is_among(word, _BOOT_PARAMETER) or _is_among(word, _ROUTINE_PARAMETER):
+    is_short_word = len(word) < _SHORTEST_SECRET  # as `--`, or a run level
+    if is_short_word or _is_among(word, _BOOT_PARAMETER) or _is_among(word, _ROUTINE_PARAMETER):
         return word
     name, value = name_and_value(word)
     if not (_PARAMETER_NAME.fullmatch(name) and value.strip("=")):  # a bare word may be a key itself
@@ -85,6 +88,13 @@ def masked_word(word: str) -> str:
 
 def masked_boot_line(line: str) -> str:
     return " ".join(map(masked_word, boot_words(line)))
+
+
+def boot_line_recipe(line: str) -> str:
+    """Tells boot lines apart in the cache, whose recipes are stored as they are."""
+    if all(masked_word(word) == word for word in boot_words(line)):
+        return line
+    return f"{masked_boot_line(line)} {hashlib.sha256(os.fsencode(line)).hexdigest()[:16]}"
 
 
 def masked_setting(path: str, value: str) -> str:
@@ -100,11 +110,20 @@ def masked_option(symbol: str, value: str) -> str:
     return f'"{MASK}"' if "pkcs11:" in value else value  # such a URI may hold a PIN
 
 
-def masked_text(text: str, boot_line: str = "") -> str:
-    """A log or message without the secrets of this boot line, or of any that the kernel logged in it."""
-    words = {word for line in (boot_line, *_LOGGED_LINE.findall(text)) for word in boot_words(line)}
-    # The kernel ends each part of a long line with a backslash.
-    secrets = [word for word in words if word != "\\" and masked_word(word) != word]
+def masked_arguments(text: str, boot_line: str) -> str:
+    """A kernel's name, in which this line's arguments may stand beside paths and other words."""
+    for word in boot_words(boot_line):
+        text = re.sub(rf"(?<!\S){re.escape(word)}(?!\S)", masked_word(word).replace("\\", r"\\"), text)
+    return text
+
+
+def logged_boot_lines(log: str) -> list[str]:
+    return _LOGGED_LINE.findall(log)
+
+
+def masked_text(text: str, boot_line: str) -> str:
+    """A log or a message without the secrets of this boot line."""
+    secrets = [word for word in dict.fromkeys(boot_words(boot_line)) if masked_word(word) != word]
     for pattern, mask in _replacements(sorted(secrets, key=len, reverse=True)):
         text = re.sub(rf"(?<![A-Za-z0-9]){pattern}(?![A-Za-z0-9])", mask, text)
     return text

@@ -7,8 +7,10 @@ from itertools import pairwise
 import msgspec
 
 from klab.metrics import CYCLES, INSTRUCTIONS, TAIL_LATENCY, TIME, cycles_per_count
+from klab.redact import logged_boot_lines, masked_boot_line, masked_text
 
 BEST, TOLERANCE = 5, 0.05
+SMALLEST_FIGURE, LARGEST_FIGURE = 1e-3, 1e18  # in nanoseconds, a picosecond and 30 years
 EMULATED = "emulated CPU"  # a condition under which a time is not a speed
 
 Columns = dict[str, list[float]]  # for each metric, its total in each window
@@ -31,7 +33,12 @@ class Measurement(msgspec.Struct, frozen=True, omit_defaults=True):
             or min(self.windows.get(INSTRUCTIONS) or self.windows.get(TIME) or [-1]) < 0
         ):
             raise ValueError("a measurement's samples are missing, uneven or negative")
-        if not self.medians()[self.headline]:
+        values = (value for row in (*self.windows.values(), *self.load_generator.values()) for value in row)
+        if self.units > LARGEST_FIGURE or any(
+            v and not SMALLEST_FIGURE <= v <= LARGEST_FIGURE for v in values
+        ):
+            raise ValueError("a measurement has a figure that no count or time can be")
+        if not self.medians()[INSTRUCTIONS if self.headline == CYCLES else TIME]:
             raise ValueError("the measured part took no time, or never entered the kernel")
 
     @property
@@ -72,6 +79,15 @@ class Sample(msgspec.Struct, frozen=True, omit_defaults=True):
 
     def vulnerability_states(self) -> dict[str, str]:
         return dict(line.partition(":")[::2] for line in self.vulnerabilities)
+
+    def without_secrets(self) -> "Sample":
+        log = "\n".join(self.kernel_log)
+        masked_log = masked_text(log, " ".join([self.boot_line, *logged_boot_lines(log)]))
+        return msgspec.structs.replace(
+            self,
+            boot_line=masked_boot_line(self.boot_line),
+            kernel_log=self.kernel_log if masked_log == log else masked_log.split("\n"),
+        )
 
 
 def k_best(values: Sequence[float]) -> float | None:

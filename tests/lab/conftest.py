@@ -30,3 +30,30 @@ def klab_json(klab):
 @pytest.fixture
 def stored_results():
     return Path(__file__).with_name("results-version-1.json")
+
+
+@pytest.fixture
+def short_runs(monkeypatch):
+    monkeypatch.setattr("klab.scripts._TIMED_ROUNDS", 1)
+    monkeypatch.setattr("klab.scripts._REPEATS", {"timed": 5})
+
+
+@pytest.fixture
+def saved(tmp_path):
+    """Writes a counted result with these kernel instructions, in each run, for each test."""
+
+    def write(name, tests, user_instructions=0, microbenchmark=True, **fields):
+        def measurement(instructions):
+            windows = {"kernel_instructions": [instructions], "user_instructions": [user_instructions]}
+            return {"unit": "request", "units": 1, "windows": windows, "microbenchmark": microbenchmark}
+
+        runs = zip(*tests.values(), strict=True)
+        samples = [
+            {"seed": seed, "measurements": dict(zip(tests, map(measurement, run), strict=True)), **fields}
+            for seed, run in enumerate(runs)
+        ]
+        result = {"name": name, "machine": "QEMU", "samples": samples}
+        (tmp_path / f"{name}.json").write_text(json.dumps({"klab_results": 1, "results": [result]}))
+        return f"{name}.json"
+
+    return write

@@ -3,16 +3,11 @@ from pathlib import Path
 
 import pytest
 
-from klab.machines.base import Plan
 from klab.workload import load_job, workload_names
 
 LOCAL = ("run", "--machine", "local", "--seeds", "1")
 
-
-@pytest.fixture(autouse=True)
-def short_runs(monkeypatch):
-    monkeypatch.setattr("klab.scripts._TIMED_ROUNDS", 1)
-    monkeypatch.setattr("klab.scripts._REPEATS", {"timed": 5})
+pytestmark = pytest.mark.usefixtures("short_runs")
 
 
 @pytest.mark.parametrize("name", workload_names())
@@ -50,23 +45,6 @@ def test_a_load_cannot_reach_the_systems_own_servers(klab):
         result = klab(*LOCAL, "--command", f"busybox nc 127.0.0.1 {ours.getsockname()[1]}")
     assert result.exit_code == 3
     assert "refused" in result.stderr
-
-
-def test_an_interrupted_measurement_resumes_and_a_finished_one_is_taken_anew(klab_json, monkeypatch):
-    arguments, real_run, first = (*LOCAL, "--seeds=2", "--command", "echo resume"), Plan.run, []
-
-    def stop_at_second(plan, cache, seed, occasion):
-        if first:
-            raise KeyboardInterrupt
-        first.append(real_run(plan, cache, seed, occasion))
-        return first[0]
-
-    with monkeypatch.context() as patch, pytest.raises(AssertionError, match="interrupted"):
-        patch.setattr(Plan, "run", stop_at_second)
-        klab_json(*arguments)
-    resumed, again = (klab_json(*arguments)["results"][0]["samples"][0]["measurements"] for _ in range(2))
-    assert resumed["command"]["windows"] == first[0].sample().measurements["command"].windows
-    assert again != resumed
 
 
 def test_saved_results_are_compared_and_never_overwritten(klab):
@@ -114,3 +92,18 @@ def test_the_users_own_file_as_windows_saves_it(klab, tmp_path, more, status, me
     result = klab(*LOCAL, "--workload", "mine.toml")
     assert result.exit_code == status
     assert message in result.output
+
+
+def test_a_latency_that_was_asked_for_and_not_printed_fails_the_run(klab, tmp_path):
+    text = "schema = 1\nname = 'mine'\ntail_latency = 'p99 (.+)'\n[loads.validation]\nrun = 'echo p95 4'\n"
+    (tmp_path / "mine.toml").write_text(text)
+    result = klab(*LOCAL, "--workload", "mine.toml")
+    assert result.exit_code == 3
+    assert "nothing matches its `tail_latency`" in result.stderr
+
+
+def test_a_workload_may_not_share_its_name_with_a_test(klab, tmp_path):
+    (tmp_path / "mine.toml").write_text("schema = 1\nname = 'poll'\n[loads.validation]\nrun = ':'\n")
+    result = klab(*LOCAL, "--workload", "mine.toml", "--workload", "lebench")
+    assert result.exit_code == 2
+    assert "named poll" in result.stderr

@@ -1,7 +1,9 @@
 """ssh and kexec, against a QEMU guest that listens on loopback."""
 
+import os
 import shutil
 import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -9,6 +11,7 @@ import pytest
 
 from klab.guest_root import with_libraries
 from klab.initramfs import append_archive, module_overlay
+from klab.machines.base import Plan
 from klab.machines.hardware import Hardware
 from klab.machines.network import free_port
 from klab.open_kernel import open_kernel
@@ -16,7 +19,7 @@ from klab.scripts import Overlay
 from klab.subject import Subject
 from klab.tools import QEMU, find_program
 
-pytestmark = pytest.mark.kernel
+pytestmark = [pytest.mark.kernel, pytest.mark.usefixtures("short_runs")]
 
 # The host keeps a copy of its initramfs in /boot, as a distribution does.
 INIT = """#!/bin/busybox sh
@@ -29,6 +32,13 @@ ip address add 10.0.2.15/24 dev eth0; ip link set eth0 up
 chmod -R go-w /root
 exec /usr/sbin/dropbear -F -E -s -r /etc/host-key
 """
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 180
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(1)
 
 
 @pytest.fixture(scope="module")
@@ -73,18 +83,10 @@ def host(debian_kernel, lab_cache, tmp_path_factory):
 
     with subprocess.Popen(["setpriv", "--pdeathsig", "TERM", *command], cwd=folder) as qemu:
         try:
-            deadline = time.monotonic() + 120
-            while not ask("echo up"):
-                assert time.monotonic() < deadline, (folder / "console").read_text()
-                time.sleep(1)
+            wait_until(lambda: ask("echo up"))
             yield ask, ("--host", "guest", "--ssh-config", folder / "config", "--timeout=120", "--seeds=1")
         finally:
             qemu.terminate()
-
-
-@pytest.fixture(autouse=True)
-def short_runs(monkeypatch):
-    monkeypatch.setattr("klab.scripts._TIMED_ROUNDS", 1)
 
 
 def test_the_hosts_own_kernel_is_measured_and_emulated_time_is_not_called_speed(klab, host):
@@ -111,19 +113,53 @@ def test_a_kernel_that_would_strand_the_host_is_refused(klab, host, debian_kerne
     assert "could not mount vfat" in result.stderr
 
 
+def test_a_kernel_that_would_lose_the_hosts_firewall_is_refused(klab, host, debian_kernel):
+    host[0]("echo 'echo policy drop' >/usr/sbin/nft; chmod +x /usr/sbin/nft")
+    result = klab("run", debian_kernel, *host[1], "--kexec", "--command", ":")
+    host[0]("rm /usr/sbin/nft")
+    assert result.exit_code == 2
+    assert "could lose its firewall" in result.stderr
+
+
+def test_a_sysctl_that_changes_on_the_host_ends_the_measurement(klab, host, monkeypatch):
+    real_run = Plan.run
+
+    def run_and_tune(*arguments):
+        run = real_run(*arguments)
+        host[0]("echo 33 >/proc/sys/vm/swappiness")
+        return run
+
+    monkeypatch.setattr(Plan, "run", run_and_tune)
+    result = klab("run", *host[1], "--command", ":")
+    assert result.exit_code == 3
+    assert "/proc/sys/vm/swappiness changed during the measurement" in result.stderr
+
+
+def test_a_workload_ends_with_the_connection_to_its_host(host, lab_cache):
+    command = [sys.executable, "-c", "from klab.cli import main; main()", "run", *host[1], "--timeout=900"]
+    env = {**os.environ, "KLAB_CACHE": str(lab_cache.root)}
+    with subprocess.Popen([*command, "--command", "sleep 777"], env=env) as klab:
+        wait_until(lambda: host[0]("ps | grep 'sleep [7]77'"))
+        klab.terminate()
+    wait_until(lambda: host[0]("ps | grep 'sleep [7]77'; ls /var/tmp; echo end") == "end")
+
+
 def test_kexec_boots_a_kernel_once_and_the_host_returns_to_its_own(klab_json, host, debian_kernel):
     setup = (
         "--kexec",
         "--boot",
-        "pti=off",
+        "pti=off rd.luks.key=hunter22",
+        "--sysctl",
+        "kernel.shmmni=1234",
         "--sysctl",
         "net.ipv4.tcp_fin_timeout=7",
         "--sysctl",
         "vm.swappiness=17",
     )
     check = "[ $(cat /proc/sys/net/ipv4/tcp_fin_timeout)-$(cat /proc/sys/vm/swappiness) = 7-17 ]"
+    check += "; grep -x 1234 /proc/sys/kernel/shmmni; grep -q 'luks.key=hunter2[2]' /proc/cmdline"
     [result] = klab_json("run", debian_kernel, *host[1], *setup, "--command", check)["results"]
     booted = result["samples"][0]["boot_line"]
     assert booted.startswith("console=ttyS0 quiet own=1 ")
-    assert booted.endswith(" pti=off")
+    assert booted.endswith(" pti=off rd.luks.key=REDACTED")
     assert host[0]("cat /proc/cmdline") == "console=ttyS0 quiet own=1"

@@ -10,6 +10,7 @@ import msgspec
 
 from klab.cache import Cache, Recipe
 from klab.guest_report import CONSOLE
+from klab.machines.host_state import HostState
 from klab.sample import Sample
 from klab.subject import Subject
 from klab.workload import Job
@@ -53,6 +54,10 @@ class Machine(ABC):
     @property
     def has_disk(self) -> bool:
         return False
+
+    def host_state(self) -> HostState | None:
+        """What must stay the same for runs to belong together. None where klab reboots the system itself."""
+        return {}
 
     @abstractmethod
     def describe(self) -> str: ...

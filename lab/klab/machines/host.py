@@ -12,6 +12,9 @@ from klab.errors import InputError
 from klab.guest_report import ARCHIVE, CONSOLE, GuestReport
 from klab.guest_root import workload_root
 from klab.machines.base import Machine, Plan
+from klab.machines.host_state import HostState, read_host_state
+from klab.machines.private_logs import private_logs
+from klab.native import protect_host
 from klab.resources import GUEST_SCRIPTS
 from klab.sample import Sample
 from klab.scripts import Overlay, settings_script, workload_scripts
@@ -40,7 +43,10 @@ class Host(Machine):
         if not self.destination:
             return command
         config = ["-F", str(self.ssh_config)] if self.ssh_config else []
-        return [*_SSH, *config, "--", self.destination, shlex.join(command)]
+        return [*_SSH, *config, "--", self.destination, f"exec {shlex.join(command)}"]
+
+    def host_state(self) -> HostState | None:
+        return read_host_state(self.shell("sh"))
 
     def plan(self, subject: Subject, job: Job) -> Plan:
         if subject.changes_system:
@@ -58,18 +64,15 @@ class Host(Machine):
                 "--cgroup is for guests; on a host the workload stays in the cgroup of its login"
             )
         root, sandbox = workload_root(job, self.cache), (GUEST_SCRIPTS / "sandbox").read_text()
-        # The sandbox has a network of its own, which starts from the defaults.
-        per_network = {
-            path: value for path, value in subject.settings.items() if path.startswith("/proc/sys/net/")
-        }
         overlay = Overlay(
             workload_scripts(job, timed=True)
             | {
                 "/boot/system-settings": settings_script(subject, root="${0%/boot/*}"),
-                "/boot/settings": f"set +e\n{settings_script(Subject('', None, settings=per_network))}:\n",
+                "/boot/settings": "",
                 "/boot/audit.rules": subject.audit_rules,
                 "/boot/afterwards": "",
-            }
+            },
+            {"/boot/protect-host": protect_host(self.cache)},
         )
 
         def run(folder: Path, seed: int) -> Sample:
@@ -79,10 +82,11 @@ class Host(Machine):
                     archive.add(root, ".")
                     archive.add(folder / "overlay", ".")
                 command = self.shell(sandbox, f"{self.timeout_seconds:.0f}")
-                process.run(command, folder / CONSOLE, stdin=folder / "root.tar", stdout=folder / ARCHIVE)
+                with private_logs(folder, process.output_of(self.shell("cat /proc/cmdline"))):
+                    process.run(command, folder / CONSOLE, stdin=folder / "root.tar", stdout=folder / ARCHIVE)
+                    return GuestReport(folder, job).timed(seed)
             finally:
                 (folder / "root.tar").unlink(missing_ok=True)
-            return GuestReport(folder, job).timed(seed)
 
         recipe = {"root": root.parent.name, "overlay": overlay.recipe(), "job": [job.workload, job.load]}
         return Plan({**recipe, "machine": self.describe()}, run)

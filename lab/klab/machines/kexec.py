@@ -3,6 +3,7 @@
 import re
 import shlex
 import shutil
+import signal
 import tarfile
 import time
 import uuid
@@ -16,9 +17,12 @@ from klab.cache import Recipe, file_digest
 from klab.errors import InputError, StepError
 from klab.guest_report import CONSOLE
 from klab.initramfs import pack
+from klab.interruption import interrupted_by
 from klab.kernel import Kernel
 from klab.machines.base import Plan
 from klab.machines.host import Host
+from klab.machines.private_logs import private_logs
+from klab.redact import boot_line_recipe
 from klab.resources import GUEST_SCRIPTS
 from klab.sample import Sample
 from klab.subject import Subject
@@ -27,6 +31,9 @@ from klab.workload import Job
 # Ends the host's own boot line, and holds the release that it came with.
 _HOME = "klab.home="
 _POLL_SECONDS = 2
+_LIST_FIREWALL_RULES = """PATH=$PATH:/usr/sbin:/sbin
+{ nft list ruleset; iptables-save; ip6tables-save; } 2>/dev/null | grep -iE 'drop|reject' || true"""
+_FIREWALL_MODULE = re.compile(r"nf_|nft_|xt_|x_tables|ip6?_tables")
 
 
 def _identity(kernel: Kernel) -> Recipe:
@@ -38,17 +45,27 @@ class KexecHost(Host):
     def describe(self) -> str:
         return f"{super().describe()}, booted through kexec"
 
+    def host_state(self) -> None:
+        return None
+
     def plan(self, subject: Subject, job: Job) -> Plan:
         if not (kernel := subject.kernel):
             raise InputError("name a kernel to boot", "or measure the host's own without --kexec")
         self._require_mountable(kernel)
+        self._require_firewall(kernel)
         sandboxed = self.plan_sandbox(subject, job)
 
         def boot(folder: Path, seed: int) -> Sample:
-            self._kexec(kernel, subject.boot, folder / CONSOLE)
-            return sandboxed.boot(folder, seed)
+            mark = f"klab.boot={uuid.uuid4().hex}"
+            with private_logs(folder, f"{self._boot_line()} {' '.join(subject.boot)}"):
+                self._kexec(kernel, mark, subject.boot, folder / CONSOLE)
+            sample = sandboxed.boot(folder, seed)
+            if mark not in sample.boot_line:
+                raise StepError(f"{self.destination} left Linux {kernel.release} before the workload ran")
+            return sample
 
-        return Plan({**sandboxed.recipe, **_identity(kernel), "boot line": subject.boot}, boot)
+        boot_line = boot_line_recipe(" ".join(subject.boot))
+        return Plan({**sandboxed.recipe, **_identity(kernel), "boot line": boot_line}, boot)
 
     @contextmanager
     def in_use(self) -> Iterator[None]:
@@ -56,7 +73,8 @@ class KexecHost(Host):
         if self._ask("id -u") != "0":
             raise InputError(f"kexec needs root on {self.destination}", "give --host root@HOST")
         try:
-            yield
+            with interrupted_by(signal.SIGTERM, signal.SIGHUP):
+                yield
         finally:
             if _HOME in (line := self._boot_line()):
                 with progress.step(f"Rebooting {self.destination} into its default kernel"):
@@ -78,24 +96,37 @@ class KexecHost(Host):
                 f"build it in, mark it nofail in /etc/fstab, or give the host /lib/modules/{kernel.release}",
             )
 
-    def _kexec(self, kernel: Kernel, arguments: tuple[str, ...], log: Path) -> None:
+    def _require_firewall(self, kernel: Kernel) -> None:
+        """A kernel that cannot load the host's rules would leave the host open to its network."""
+        if not self._ask(_LIST_FIREWALL_RULES):
+            return
+        config = kernel.known_config()
+        is_modular = any(_FIREWALL_MODULE.match(module.name) for module in kernel.modules())
+        has_modules = self._ask('[ ! -d "/lib/modules/$1" ] || echo yes', kernel.release)
+        if not (config and config.enabled("NETFILTER")) or (is_modular and not has_modules):
+            raise InputError(
+                f"{self.destination} could lose its firewall under Linux {kernel.release}",
+                f"build netfilter in, give the host /lib/modules/{kernel.release}, or remove the rules",
+            )
+
+    def _kexec(self, kernel: Kernel, mark: str, arguments: tuple[str, ...], log: Path) -> None:
         current, release = self._ask("cat /proc/cmdline; uname -r").rsplit("\n", 1)
         kernel_part, separator, init_part = current.partition(" -- ")
         own, _, ours = kernel_part.partition(f" {_HOME}")
         home = ours.split()[0] if ours else release
         # After a panic the host reboots into its default entry.
-        added = [f"{_HOME}{home}", f"klab.boot={uuid.uuid4().hex}", "panic=10", *arguments]
+        added = [f"{_HOME}{home}", mark, "panic=10", *arguments]
         line = " ".join([own, *added]) + separator + init_part
         load = self.shell((GUEST_SCRIPTS / "load-kernel").read_text(), home, line)
         try:
             process.run(load, log, stdin=self._payload(kernel))
             self._leave("[ -d /run/systemd/system ] && exec systemctl kexec; sync; kexec --exec")
-            booted = self._wait_for_boot(current), self._ask("uname -r")
+            booted = self._wait_for_kexec(current), self._ask("uname -r")
         except BaseException:
             with suppress(StepError):  # a kernel that stays loaded would take over the next reboot
                 self._ask("PATH=$PATH:/usr/sbin:/sbin kexec --kexec-syscall-auto --unload")
             raise
-        if added[1] not in booted[0] or booted[1] != kernel.release:
+        if mark not in booted[0] or booted[1] != kernel.release:
             raise StepError(
                 f"{self.destination} came back with Linux {booted[1]}, and not the kernel it was given"
             )
@@ -127,6 +158,14 @@ class KexecHost(Host):
         with suppress(StepError):
             return self._ask("cat /proc/cmdline")
         return ""
+
+    def _wait_for_kexec(self, former_line: str) -> str:
+        try:
+            return self._wait_for_boot(former_line)
+        except KeyboardInterrupt:
+            with progress.step(f"Waiting for {self.destination}, to take it back to its default kernel"):
+                self._wait_for_boot(former_line)
+            raise
 
     def _wait_for_boot(self, former_line: str) -> str:
         deadline = time.monotonic() + self.timeout_seconds

@@ -8,6 +8,7 @@ from klab.cache import Cache
 from klab.errors import InputError, StepError
 from klab.machines.base import Machine, Plan
 from klab.machines.hardware import Hardware
+from klab.machines.host_state import HostState, read_host_state
 from klab.machines.qemu import make_guest
 from klab.sample import Sample
 from klab.subject import Subject
@@ -30,6 +31,9 @@ class Kvm(Machine):
 
     def describe(self) -> str:
         return f"QEMU {qemu_version()} (KVM), {self.hardware.describe()}"
+
+    def host_state(self) -> HostState:
+        return read_host_state()
 
     def plan(self, subject: Subject, job: Job) -> Plan:
         guest = make_guest(subject, job, self.hardware, self.cache, timed=True, timeout=self.timeout_seconds)

@@ -1,5 +1,6 @@
 """Load from the host, through QEMU's user networking and virtio-net. It needs no root."""
 
+import os
 import select
 import shlex
 import socket
@@ -9,7 +10,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from klab.cache import Cache
 from klab.guest_root import host_search_path
+from klab.native import protect_host
 from klab.workload import Job
 
 GUEST_SETUP = ["ip address add 10.0.2.15/24 dev eth0", "ip link set eth0 up"]
@@ -28,6 +31,13 @@ def guest_scripts() -> dict[str, str]:
         f"/workload/{name}": f"nc {_HOST_FROM_GUEST} {port} >/tmp/load; {report}\n"
         for port, name in enumerate(_LOAD_SCRIPTS, start=1)
     }
+
+
+def host_protection(cache: Cache) -> tuple[str, ...]:
+    """What to run QEMU under, so that load scripts that were written for a guest cannot tune the host."""
+    if not any(os.access(path, os.W_OK) for path in ("/proc/sys/vm/drop_caches", "/sys/kernel")):
+        return ()
+    return "unshare", "--uts", "--ipc", str(protect_host(cache)), "/dev/shm", "--"
 
 
 def free_port() -> int:

@@ -16,6 +16,8 @@ from klab.initramfs import append_archive, module_overlay, root_archive
 from klab.kernel import Kernel
 from klab.machines import network
 from klab.machines.hardware import Hardware
+from klab.machines.private_logs import private_logs
+from klab.redact import boot_line_recipe
 from klab.scripts import Overlay, audit_overlay, settings_script, workload_scripts
 from klab.subject import Subject
 from klab.textfile import MIB
@@ -54,19 +56,24 @@ class Guest:
     root: Path  # an archive
     overlay: Overlay
     timeout_seconds: float
+    launcher: tuple[str, ...] = ()  # the command that QEMU runs under
 
     def recipe(self) -> Recipe:
         return {
             "qemu": qemu_version(),
             "hardware": self.hardware,
             "kernel": file_digest(self.kernel.image),
-            "boot line": self.boot_line,
+            "boot line": boot_line_recipe(self.boot_line),
             "root": self.root.parent.name,
             "overlay": self.overlay.recipe(),
             "job": [self.job.workload, self.job.load],
         }
 
     def boot(self, folder: Path, arguments: list[str]) -> GuestReport:
+        with private_logs(folder, self.boot_line):
+            return self._boot(folder, arguments)
+
+    def _boot(self, folder: Path, arguments: list[str]) -> GuestReport:
         console, hardware = folder / CONSOLE, self.hardware
         deadline = time.monotonic() + self.timeout_seconds
 
@@ -81,7 +88,7 @@ class Guest:
         # Without ACPI, a kernel finds only the first core of each socket.
         config = self.kernel.known_config()
         sockets = f",sockets={hardware.vcpus}" if config and not config.enabled("ACPI") else ""
-        command = [QEMU, *arguments, "-nodefaults", "-smp", f"{hardware.vcpus}{sockets}"]
+        command = [*self.launcher, QEMU, *arguments, "-nodefaults", "-smp", f"{hardware.vcpus}{sockets}"]
         command += ["-m", str(hardware.memory_mib)]
         command += ["-display", "none", "-serial", "stdio", "-serial", f"file:{ARCHIVE}", "-no-reboot"]
         command += ["-kernel", str(self.kernel.image), "-initrd", "initramfs", "-append", self.boot_line]
@@ -145,9 +152,9 @@ def make_guest(
             f"{job.name}'s files do not fit in the guest's memory", f"give --memory {needed} or more"
         )
     boot_line = " ".join([BOOT_LINE, *subject.boot])
-    return Guest(
-        subject.kernel, job, hardware, boot_line, root, Overlay(texts, modules.files | audit.files), timeout
-    )
+    overlay = Overlay(texts, modules.files | audit.files)
+    launcher = network.host_protection(cache) if hardware.net else ()
+    return Guest(subject.kernel, job, hardware, boot_line, root, overlay, timeout, launcher)
 
 
 def _disk(folder: Path) -> list[str]:

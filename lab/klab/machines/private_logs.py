@@ -1,0 +1,31 @@
+"""Takes a boot line's secrets out of what one run leaves in the cache, and out of its error."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from klab import process
+from klab.errors import Error
+from klab.guest_report import ARCHIVE, CONSOLE
+from klab.redact import logged_boot_lines, masked_text
+
+
+@contextmanager
+def private_logs(folder: Path, boot_line: str) -> Iterator[None]:
+    def masked(text: str) -> str:
+        # The console also has what the kernel's config adds to the line.
+        return masked_text(text, " ".join([boot_line, *logged_boot_lines(console)]))
+
+    failure = None
+    try:
+        yield
+    except Error as error:
+        failure = error
+        raise
+    finally:
+        console = process.log_text(folder / CONSOLE) if (folder / CONSOLE).exists() else ""
+        if failure:
+            failure.args = (masked(str(failure)),)
+        (folder / ARCHIVE).unlink(missing_ok=True)
+        for log in folder.glob("*.log"):
+            log.write_text(masked(process.log_text(log)))
