@@ -1,6 +1,6 @@
 """A machine, its workloads and a builder: turns what the user named into subjects, and measures them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
@@ -107,7 +107,7 @@ class Bench:
         samples = [run.sample() for run in runs]
         return Result(
             subject.name, self.machine.describe(), samples, loads, dict(subject.settings), subject.audit_rules
-        )
+        ).without_secrets()
 
     def measure(self, subjects: Sequence[Subject]) -> list[Result]:
         return [
@@ -132,11 +132,17 @@ class Bench:
         )
 
 
-def _stored(request: Request) -> Results | None:
-    if not request.path or not request.path.is_file() or is_package(request.path):
+def results_reader(path: Path) -> Callable[[Path], Results] | None:
+    """None where the path is a kernel, which has yet to be measured."""
+    if not path.is_file() or is_package(path):
         return None
-    start = text_start(request.path)
-    read = read_results if looks_stored(start) else read_lebench_csv if looks_like_lebench(start) else None
-    if read and (request.fragment or request.setup.changes_system):
+    start = text_start(path)
+    return read_results if looks_stored(start) else read_lebench_csv if looks_like_lebench(start) else None
+
+
+def _stored(request: Request) -> Results | None:
+    if not request.path or not (read := results_reader(request.path)):
+        return None
+    if request.fragment or request.setup.changes_system:
         raise InputError(f"{request.path} holds finished results, so its kernel cannot be changed")
-    return read(request.path) if read else None
+    return read(request.path)

@@ -1,6 +1,6 @@
 """`klab bisect`: measures points of a series until its slowdown is accounted for."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -9,7 +9,7 @@ import msgspec
 
 from klab import process, progress
 from klab.bench import Bench, Request
-from klab.compare import Difference, Verdict, compare
+from klab.compare import Comparison, Difference, Verdict, compare
 from klab.config import read_config
 from klab.errors import InputError, StepError
 from klab.kernel import Kernel
@@ -35,6 +35,7 @@ class Bisection(msgspec.Struct, frozen=True):
     kernels: int  # all that were needed, the two ends included
     causes: list[Cause]
     rest: float
+    comparisons: dict[str, Comparison]  # of the two ends, in every test
 
 
 def differences_of(bench: Bench, before: Request, after: Request) -> Differences:
@@ -108,6 +109,12 @@ class _Search:
         return [Cause(series.describe(rise.start, rise.end), exact, rise.difference)]
 
 
+def most_slowed(compared: Mapping[str, Comparison]) -> str:
+    """A test that is slower goes before an equivalent one, whose narrow interval may start higher."""
+    changes = {test: comparison.headline for test, comparison in compared.items()}
+    return max(changes, key=lambda test: (changes[test].verdict == Verdict.SLOWER, changes[test].low))
+
+
 def bisect(bench: Bench, series: Series, within: float) -> tuple[Bisection, list[Result]]:
     if not (steps := len(series.changes())):
         raise InputError("the two sides differ in no option, boot argument or setting")
@@ -115,7 +122,7 @@ def bisect(bench: Bench, series: Series, within: float) -> tuple[Bisection, list
     results = bench.measure(ends)
     before, after = (result.boots() for result in results)
     compared = compare({test: (before[test], after[test]) for test in before}, only=[results[0].headline])
-    test = max(compared, key=lambda name: compared[name].headline.low)
+    test = most_slowed(compared)
     whole = compared[test].headline
     [job] = [job for job in bench.jobs if test in job.measurement_names]
     narrowed = replace(bench, jobs=with_tests([job], [test] if job.workload.tests else []))
@@ -125,4 +132,4 @@ def bisect(bench: Bench, series: Series, within: float) -> tuple[Bisection, list
         # A test that runs alone meets other caches, so the ends are measured as the probes will be.
         first, last = map(search.costs, results if narrowed.jobs == bench.jobs else narrowed.measure(ends))
         causes, rest = search.causes(series, first, last)
-    return Bisection(test, whole, steps, len(search.kernels), causes, rest), results
+    return Bisection(test, whole, steps, len(search.kernels), causes, rest, compared), results

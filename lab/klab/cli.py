@@ -1,6 +1,6 @@
 """The klab command line. Statistics and plots load only in the commands that use them."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from klab import options as shared
-from klab.bench import Request
+from klab.bench import Request, results_reader
 from klab.cache_cli import cache
 from klab.command import GIT_SKIP, BisectableCommand, CommandGroup
 from klab.config import read_config
@@ -17,18 +17,27 @@ from klab.configure import SERVER_CONFIG
 from klab.errors import InputError, VerdictError
 from klab.machines.emulator import Emulator
 from klab.machines.hardware import Hardware
+from klab.metrics import CYCLES
 from klab.options import FILE, PATH, bench_from, bench_options, setup_from, setup_options
+from klab.outputs import OutputFolder, claim_file, claim_folder
 from klab.pages.document import Block
 from klab.pages.write import print_page
-from klab.results import Results, encode, require_comparable
+from klab.redact import masked_boot_line
+from klab.results import Results, encode, missing_tests, require_comparable
 from klab.source import NOT_SOURCE_MARK
 from klab.workload import load_job
 
 
-def _unused(context: click.Context, parameter: click.Parameter, path: Path | None) -> Path | None:
-    if path and (path.exists() or not path.absolute().parent.is_dir()):
-        raise click.BadParameter(f"{path} {'exists already' if path.exists() else 'is in no folder'}")
-    return path
+def _output_option(name: str, claim: Callable[[Path], object], help_text: str) -> shared.Decorator:
+    """The path is claimed before any work is done."""
+
+    def claimed(context: click.Context, parameter: click.Parameter, path: Path | None) -> object:
+        try:
+            return path and claim(path)
+        except InputError as error:
+            raise click.BadParameter(str(error)) from error
+
+    return click.option(name, type=click.Path(path_type=Path), callback=claimed, help=help_text)
 
 
 _common = shared.group(
@@ -38,9 +47,7 @@ _common = shared.group(
     ),
     setup_options(),
     shared.format_option(),
-    click.option(
-        "--save", type=click.Path(path_type=Path), callback=_unused, help="Also write the JSON to a new file."
-    ),
+    _output_option("--save", claim_file, "Also write the JSON to a new file."),
 )
 _sides = shared.group(
     *(
@@ -72,7 +79,10 @@ def _requests(paths: Sequence[Path], options: dict[str, Any]) -> list[Request]:
     requests = []
     for side, path in zip("ab", [paths[0], paths[-1]], strict=True):
         fragment = options[f"fragment_{side}"]
-        own = [*options[f"boot_{side}"], *(str(o) for o in (fragment, options[f"audit_rules_{side}"]) if o)]
+        own = [
+            *map(masked_boot_line, options[f"boot_{side}"]),
+            *(str(o) for o in (fragment, options[f"audit_rules_{side}"]) if o),
+        ]
         label = f"with {' '.join(own)}" if own else ""
         requests.append(
             Request(path, label, read_config(fragment).values if fragment else {}, setup_from(options, side))
@@ -82,12 +92,14 @@ def _requests(paths: Sequence[Path], options: dict[str, Any]) -> list[Request]:
 
 def _deliver(page: Iterable[Block], measured: Results, options: dict[str, Any], **findings: object) -> None:
     document = encode(measured, method=measured.results[0].method, **findings)
-    if options["save"]:
-        options["save"].write_bytes(document)
-    if options["output_format"] == "json":
-        click.echo(document, nl=False)
-    else:
-        print_page(page, options["output_format"])
+    try:
+        if options["save"]:
+            options["save"].write(document)
+    finally:  # a timed result is nowhere else, so it is shown even if the disk is full
+        if options["output_format"] == "json":
+            click.echo(document, nl=False)
+        else:
+            print_page(page, options["output_format"])
 
 
 @main.command()
@@ -96,10 +108,8 @@ def _deliver(page: Iterable[Block], measured: Results, options: dict[str, Any], 
 @shared.workload_option("--workload", "workloads", help="Add the options that it needs.")
 @shared.device_options
 @shared.build_options
-@click.option(
-    "--output", type=click.Path(path_type=Path), callback=_unused, help="A new folder for the kernel."
-)
-def build(config: Path | None, fragment: Path | None, output: Path | None, **options: Any) -> None:
+@_output_option("--output", claim_folder, "A new folder for the kernel.")
+def build(config: Path | None, fragment: Path | None, output: OutputFolder | None, **options: Any) -> None:
     """Build a kernel that can boot in a guest, and print its folder."""
     needed = [*Hardware(options["vcpus"], disk=options["disk"], net=options["net"]).options()]
     needed += [symbol for name in options["workloads"] for symbol in load_job(name).options]
@@ -107,10 +117,15 @@ def build(config: Path | None, fragment: Path | None, output: Path | None, **opt
     changes = read_config(fragment).values if fragment else {}
     whole = builder.changed(builder.configured(read_config(config or SERVER_CONFIG)), changes)
     kernel = builder.build(whole, str(config or "the built-in config"))
-    if output:
-        kernel.copy_to(output)
-        (output / NOT_SOURCE_MARK).touch()
-    click.echo(output or kernel.folder)
+
+    def copy_into(folder: Path) -> None:
+        kernel.copy_to(folder)
+        (folder / NOT_SOURCE_MARK).touch()
+
+    try:
+        click.echo(output.write(copy_into) if output else kernel.folder)
+    except InputError as error:
+        raise InputError(str(error), f"the kernel is in {kernel.folder}") from error
 
 
 @main.command()
@@ -136,29 +151,38 @@ def compare(kernels: tuple[Path, ...], bisect: bool, **options: Any) -> None:
 
     Each is a kernel or a saved result. Without B, it is A again.
     """
-    verdicts = _compare(kernels, options)
+    verdicts, absent = _compare(kernels, options)
     if "slower" in verdicts:
         raise VerdictError("B is slower than A")
+    if absent:
+        raise InputError(
+            "; ".join(absent), "measure them, or name what to compare with --workload and --test"
+        )
     if bisect and "inconclusive" in verdicts:
         raise click.exceptions.Exit(GIT_SKIP)
 
 
-def _compare(kernels: Sequence[Path], options: dict[str, Any]) -> set[str]:
+def _compare(kernels: Sequence[Path], options: dict[str, Any]) -> tuple[set[str], list[str]]:
+    """Prints the report. Returns the verdicts, and what each side lacks."""
     from klab.compare import compare, overall
-    from klab.reports.measured import compare_page
+    from klab.reports.common import absences
+    from klab.reports.measured import compare_headline, compare_page
 
     bench, requests = bench_from(options), _requests(kernels, options)
     bench.require_pairs()
     if len(kernels) > 2:
         raise InputError("compare takes two kernels", "`klab history` takes more")
-    measured = bench.results(requests if bench.jobs or len(kernels) == 2 else requests[:1])
+    holds_both_sides = len(kernels) == 1 and results_reader(kernels[0])
+    measured = bench.results(requests[:1] if holds_both_sides else requests)
     results, paired = measured.results, measured.paired
     if len(results) != 2:
         raise InputError(
             f"compare takes two results, and these are {len(results)}", "`klab history` takes more"
         )
     before, after = (result.boots() for result in results)
-    sides = {name: (before[name], after[name]) for name in require_comparable(results)}
+    wanted = [name for job in bench.jobs for name in job.measurement_names]
+    missing = missing_tests(results, wanted)
+    sides = {name: (before[name], after[name]) for name in require_comparable(results, wanted)}
     if any(len(boots) < 2 for both in sides.values() for boots in both):
         raise InputError(
             "a verdict needs at least two runs of each kernel", "`klab history` shows single runs"
@@ -166,10 +190,16 @@ def _compare(kernels: Sequence[Path], options: dict[str, Any]) -> set[str]:
     comparisons = compare(sides, paired=paired)
     servers = {name: both for name, both in sides.items() if both[0][0].load_generator}
     whole = compare(servers, paired=paired, with_load_generator=True)
-    page = compare_page(results[0], results[1], comparisons, whole, paired)
-    findings = {"verdict": overall(comparisons), "comparisons": comparisons, "with_load_generator": whole}
+    page = compare_page(results[0], results[1], comparisons, whole, missing, paired)
+    findings = {
+        "verdict": overall(comparisons, missing),
+        "headline": compare_headline(results[0], comparisons, missing),
+        "missing": missing,
+        "comparisons": comparisons,
+        "with_load_generator": whole,
+    }
     _deliver(page, measured, options, **findings)
-    return {comparison.headline.verdict for comparison in comparisons.values()}
+    return {comparison.headline.verdict for comparison in comparisons.values()}, absences(missing, "AB")
 
 
 @main.command()
@@ -225,14 +255,19 @@ def explain(a: Path, b: Path | None, **options: Any) -> None:
     stacks = [
         stacks_of(own, emulator.symbols(s.kernel)) for s, own in zip(subjects, runs, strict=True) if s.kernel
     ]
-    [before], [after] = (result.boots().values() for result in results)
-    change = compare({"": (before, after)}, only=[results[0].headline])[""].headline
+    [(name, before)], [(_, after)] = (result.boots().items() for result in results)
+    comparison = compare({name: (before, after)}, only=[CYCLES])[name]
     differing, whole_lists = cues(subjects, [own[0] for own in runs]), options["output_format"] != "text"
     page = [
-        *explanation_page(results, change, stacks, whole_lists),
+        *explanation_page(results, comparison, stacks, whole_lists),
         *cues_page(subjects, differing, whole_lists),
     ]
-    findings = {"difference": change, "functions": functions(*stacks), "cues": differing}
+    findings = {
+        "difference": comparison.headline,
+        "comparisons": {name: comparison},
+        "functions": functions(*stacks),
+        "cues": differing,
+    }
     _deliver(page, Results(results, paired=True), options, **findings)
 
 

@@ -12,8 +12,10 @@ from klab.sample import Measurement
 
 CONFIDENCE = 0.95  # for all intervals of a comparison together
 EQUIVALENCE_MARGIN = 0.01
+_LARGEST_LOG = 100  # the interval of two runs that are far apart would overflow
 
 Boots = Sequence[Measurement]
+BootValues = Mapping[str, list[float]]  # for each metric, each boot's figure
 
 
 class Verdict(StrEnum):
@@ -53,9 +55,8 @@ def difference(
     groups = [logs[1] - logs[0]] if paired else logs
     error = np.sqrt(sum(group.var(ddof=1) / len(group) for group in groups))
     reach = error * stdtrit(min(map(len, groups)) - 1, 1 - (1 - CONFIDENCE) / intervals / 2)
-    low, change, high = (
-        float(np.expm1(logs[1].mean() - logs[0].mean() + side * reach)) for side in (-1, 0, 1)
-    )
+    middle = logs[1].mean() - logs[0].mean()
+    low, change, high = (float(np.expm1(min(middle + side * reach, _LARGEST_LOG))) for side in (-1, 0, 1))
     if low > -EQUIVALENCE_MARGIN and high < EQUIVALENCE_MARGIN:
         verdict = Verdict.EQUIVALENT
     else:
@@ -91,26 +92,43 @@ def compare(
     return {
         name: Comparison(
             {m: difference(before[m], after[m], intervals, paired) for m in metrics[name]},
-            *_shares(before, after),
+            kernel_share(before),
+            all_instructions_change(before, after),
         )
         for name, (before, after) in values.items()
     }
 
 
-def _shares(
-    before: Mapping[str, list[float]], after: Mapping[str, list[float]]
-) -> tuple[float | None, float | None]:
-    if INSTRUCTIONS not in before:
-        return None, None
-    whole_before, whole_after = (
-        float(np.mean(side[INSTRUCTIONS]) + np.mean(side.get(USER_INSTRUCTIONS, [0])))
-        for side in (before, after)
+def kernel_share(values: BootValues) -> float | None:
+    """Of all instructions. None for times, which hold user space already."""
+    return (
+        float(np.mean(values[INSTRUCTIONS])) / _all_instructions(values) if INSTRUCTIONS in values else None
     )
-    return float(np.mean(before[INSTRUCTIONS])) / whole_before, whole_after / whole_before - 1
 
 
-def overall(comparisons: Mapping[str, Comparison]) -> Verdict:
-    """One slower test makes a kernel slower, whatever it gains elsewhere."""
+def all_instructions_change(before: BootValues, after: BootValues) -> float | None:
+    return _all_instructions(after) / _all_instructions(before) - 1 if INSTRUCTIONS in before else None
+
+
+def _all_instructions(values: BootValues) -> float:
+    return float(np.mean(values[INSTRUCTIONS]) + np.mean(values.get(USER_INSTRUCTIONS, [0])))
+
+
+def possibly_slower(comparisons: Mapping[str, Comparison]) -> list[str]:
+    """The inconclusive tests whose interval leaves room for a slowdown beyond the margin."""
+    return [
+        name
+        for name, comparison in comparisons.items()
+        if comparison.headline.verdict == Verdict.INCONCLUSIVE
+        and comparison.headline.high >= EQUIVALENCE_MARGIN
+    ]
+
+
+def overall(comparisons: Mapping[str, Comparison], missing: Collection[str] = ()) -> Verdict:
+    """One slower test makes a kernel slower, whatever it gains elsewhere. So might one that is unknown."""
     verdicts = {comparison.headline.verdict for comparison in comparisons.values()}
-    order = Verdict.SLOWER, Verdict.FASTER, Verdict.INCONCLUSIVE, Verdict.EQUIVALENT
-    return next(verdict for verdict in order if verdict in verdicts)
+    if Verdict.SLOWER in verdicts:
+        return Verdict.SLOWER
+    if missing or possibly_slower(comparisons):
+        return Verdict.INCONCLUSIVE
+    return next(v for v in (Verdict.FASTER, Verdict.INCONCLUSIVE, Verdict.EQUIVALENT) if v in verdicts)

@@ -2,15 +2,17 @@
 
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import msgspec
 
 from klab import tracer
+from klab.boot_line import boot_words, name_and_value
 from klab.machines.base import Run
 from klab.machines.emulator import MODULE_SYMBOLS
 from klab.metrics import modelled_cycles
+from klab.redact import masked_option, masked_setting, masked_word
 from klab.subject import Subject
 from klab.symbols import Symbol, parse_symbols
 
@@ -123,19 +125,39 @@ def cues(subjects: Sequence[Subject], runs: Sequence[Run]) -> Cues:
     options = None
     if configs[0] and configs[1]:
         # An option that is off on one side and absent on the other makes no difference.
-        differing = _differing(configs[0].values, configs[1].values)
+        differing = _differing(configs[0].values, configs[1].values, masked_option)
         options = [s for s in differing if {s.before, s.after} != {None, "n"}]
         options.sort(key=lambda setting: None in (setting.before, setting.after))
-    boot_lines = (dict(word.partition("=")[::2] for word in sample.boot_line.split()) for sample in samples)
-    vulnerabilities = (sample.vulnerability_states() for sample in samples)
-    settings = ({**s.settings, "audit rules": f"{len(s.audit_rules.splitlines())} lines"} for s in subjects)
-    return Cues(options, _differing(*boot_lines), _differing(*settings), _differing(*vulnerabilities))
+    # A sample's line is masked, so only the subject's own arguments tell two secrets apart.
+    first, second = (
+        [*boot_words(sample.boot_line), *subject.boot]
+        for sample, subject in zip(samples, subjects, strict=True)
+    )
+    a, b = subjects
+    settings = _differing(a.settings, b.settings, masked_setting)
+    if a.audit_rules != b.audit_rules:
+        settings.append(Setting("audit rules", *(f"{len(s.audit_rules.splitlines())} lines" for s in (a, b))))
+    vulnerabilities = _differing(samples[0].vulnerability_states(), samples[1].vulnerability_states())
+    return Cues(options, _differing_arguments(first, second), settings, vulnerabilities)
 
 
-def _differing(before: Mapping[str, str], after: Mapping[str, str]) -> list[Setting]:
-    names = dict.fromkeys([*after, *before])
+def _differing_arguments(before: Sequence[str], after: Sequence[str]) -> list[Setting]:
+    sides = [{name_and_value(word)[0]: word for word in words} for words in (before, after)]
+    found = []
+    for setting in _differing(sides[0], sides[1], lambda name, word: masked_word(word)):
+        name = name_and_value(setting.before or setting.after or "")[0]
+        values = (word and name_and_value(word)[1] for word in (setting.before, setting.after))
+        found.append(Setting(name, *values))
+    return list(dict.fromkeys(found))
+
+
+def _differing(
+    before: Mapping[str, str],
+    after: Mapping[str, str],
+    shown: Callable[[str, str], str] = lambda name, value: value,
+) -> list[Setting]:
     return [
-        Setting(name, before.get(name), after.get(name))
-        for name in names
+        Setting(name, *(shown(name, side[name]) if name in side else None for side in (before, after)))
+        for name in dict.fromkeys([*after, *before])
         if before.get(name) != after.get(name)
     ]

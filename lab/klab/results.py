@@ -7,6 +7,7 @@ import msgspec
 
 from klab.errors import InputError
 from klab.metrics import CYCLES
+from klab.redact import masked_arguments, masked_setting
 from klab.sample import EMULATED, Measurement, Sample
 from klab.stored import StoredFormat
 from klab.textfile import MIB, read_text
@@ -38,15 +39,30 @@ class Result(msgspec.Struct, frozen=True, omit_defaults=True):
         return next(iter(self.samples[0].measurements.values())).headline
 
     @property
+    def has_emulated_clock(self) -> bool:
+        return any(EMULATED in sample.conditions for sample in self.samples)
+
+    @property
     def method(self) -> str:
         if self.headline == CYCLES:
             return "counted in the emulator; cycles are modelled from the counts"
-        emulated = EMULATED in self.samples[0].conditions
-        return "the clock of an emulated CPU, which says nothing of speed" if emulated else "timed"
+        if self.has_emulated_clock:
+            return "the clock of an emulated CPU, which says nothing of speed"
+        return "timed"
+
+    def without_secrets(self) -> "Result":
+        return msgspec.structs.replace(
+            self,
+            name=masked_arguments(self.name, self.samples[0].boot_line),
+            samples=[sample.without_secrets() for sample in self.samples],
+            settings={path: masked_setting(path, value) for path, value in self.settings.items()},
+        )
 
     def __post_init__(self) -> None:
         if not self.samples or not all(sample.measurements for sample in self.samples):
             raise ValueError("a result has no samples")
+        if any(boot.headline != self.headline for boots in self.boots().values() for boot in boots):
+            raise ValueError("a result mixes counts and times")
 
 
 class Results(msgspec.Struct, frozen=True):
@@ -64,7 +80,8 @@ def looks_stored(start: str) -> bool:
 
 
 def read_results(path: Path) -> Results:
-    return _FORMAT.decode(read_text(path, SIZE_LIMIT), Results, path)
+    found = _FORMAT.decode(read_text(path, SIZE_LIMIT), Results, path)
+    return Results([result.without_secrets() for result in found.results], found.paired)
 
 
 def encode(found: Results, **findings: object) -> bytes:
@@ -75,8 +92,10 @@ def encode(found: Results, **findings: object) -> bytes:
     )
 
 
-def require_comparable(results: Sequence[Result]) -> list[str]:
-    """The workloads and tests that all of them have."""
+def require_comparable(results: Sequence[Result], wanted: Sequence[str] = ()) -> list[str]:
+    """The workloads and tests that all of them have, among the wanted ones if there are any."""
+    for result in results:
+        _require_one_kernel(result)
     first = results[0]
     for other in results[1:]:
         if other.method != first.method:
@@ -91,6 +110,24 @@ def require_comparable(results: Sequence[Result]) -> list[str]:
             if first.loads.get(workload, load) != load:
                 raise InputError(f"{first.name} and {other.name} ran different loads of {workload}")
     names = [result.boots() for result in results]
-    if not (shared := [name for name in names[0] if all(name in other for other in names)]):
-        raise InputError("the results have no workload or test in common")
+    if not (shared := [name for name in wanted or names[0] if all(name in other for other in names)]):
+        among = f" among {', '.join(wanted)}" if wanted else ""
+        raise InputError(f"the results have no workload or test in common{among}")
     return shared
+
+
+def missing_tests(results: Sequence[Result], wanted: Sequence[str] = ()) -> dict[str, list[int]]:
+    """Each test that some result lacks, with their places. By default, all that any has are wanted."""
+    present = [result.boots() for result in results]
+    tests = wanted or [test for own in present for test in own]
+    lacking = {test: [place for place, own in enumerate(present) if test not in own] for test in tests}
+    return {test: places for test, places in lacking.items() if places}
+
+
+def _require_one_kernel(result: Result) -> None:
+    versions = list(dict.fromkeys(sample.version for sample in result.samples))
+    if len(versions) > 1:
+        raise InputError(
+            f"{result.name} holds runs of different kernels: {versions[0]!r} and {versions[1]!r}",
+            "measure it again",
+        )

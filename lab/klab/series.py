@@ -12,6 +12,7 @@ from klab.config import KernelConfig, read_config
 from klab.configure import differences, minimal, resolve
 from klab.errors import InputError, StepError
 from klab.kernel import Kernel
+from klab.redact import masked_option, masked_setting, masked_word
 from klab.source import Source, version_of
 from klab.subject import Subject
 
@@ -47,6 +48,15 @@ def _without(words: Sequence[str], unwanted: str) -> tuple[str, ...]:
     return tuple(word for word in words if word != unwanted)
 
 
+def _setting_of(setup: Subject, path: str) -> str:
+    return masked_setting(path, setup.settings[path]) if path in setup.settings else "default"
+
+
+def _option_change(symbol: str, before: KernelConfig, after: KernelConfig) -> str:
+    old, new = (masked_option(symbol, config.values.get(symbol, "n")) for config in (before, after))
+    return f"CONFIG_{symbol}: {old} -> {new}"
+
+
 @dataclass(frozen=True)
 class Differences(Series):
     """Boot arguments and settings come first, since they need no build."""
@@ -58,14 +68,10 @@ class Differences(Series):
     @cached_property
     def _setup_changes(self) -> list[tuple[str, str, str]]:
         before, after = self.setups
-        changes = [("boot", word, f"boot without {word}") for word in before.boot if word not in after.boot]
-        changes += [("boot", word, f"boot with {word}") for word in after.boot if word not in before.boot]
+        changes = [("boot", w, f"boot without {masked_word(w)}") for w in before.boot if w not in after.boot]
+        changes += [("boot", w, f"boot with {masked_word(w)}") for w in after.boot if w not in before.boot]
         changes += [
-            (
-                "setting",
-                path,
-                f"{path}: {before.settings.get(path, 'default')} -> {after.settings.get(path, 'default')}",
-            )
+            ("setting", path, f"{path}: {_setting_of(before, path)} -> {_setting_of(after, path)}")
             for path in {**before.settings, **after.settings}
             if before.settings.get(path) != after.settings.get(path)
         ]
@@ -88,8 +94,7 @@ class Differences(Series):
         return [symbol for symbol in order if before.get(symbol) != after.get(symbol) and symbol in changed]
 
     def changes(self) -> list[str]:
-        values = [config.values for config in self.configs or ()]
-        options = [f"CONFIG_{s}: {values[0].get(s, 'n')} -> {values[1].get(s, 'n')}" for s in self._symbols]
+        options = [_option_change(symbol, *self.configs) for symbol in self._symbols] if self.configs else []
         return [*(text for _, _, text in self._setup_changes), *options]
 
     def after(self, steps: int) -> Subject:
@@ -122,9 +127,7 @@ class Differences(Series):
             changed = {**differences(after.values, before.values), **differences(before.values, after.values)}
             named = {line.partition(":")[0] for line in lines}
             lines += [
-                f"with it CONFIG_{s}: {before.values.get(s, 'n')} -> {after.values.get(s, 'n')}"
-                for s in changed
-                if f"CONFIG_{s}" not in named
+                f"with it {_option_change(s, before, after)}" for s in changed if f"CONFIG_{s}" not in named
             ]
         return lines
 

@@ -23,7 +23,15 @@ def test_lebench_files_give_one_history_however_they_were_saved(klab_json, tmp_p
     history = klab_json("history", "out.csv")["history"]
     assert history["kernels"] == ["4.14", "4.15"]
     assert history["costs"] == {"getpid": pytest.approx([50, 300]), "big read": pytest.approx([5e5, 5.1e5])}
-    assert history["steps"] == [{"test": "getpid", "kernel": 1, "change": pytest.approx(5)}]
+    assert history["steps"] == [
+        {
+            "test": "getpid",
+            "kernel": 1,
+            "change": pytest.approx(5),
+            "since": 0,
+            "all_instructions_change": None,
+        }
+    ]
 
 
 @pytest.mark.parametrize(
@@ -32,6 +40,8 @@ def test_lebench_files_give_one_history_however_they_were_saved(klab_json, tmp_p
         (CSV.replace("0.0", "0,0"), "not a time"),
         (CSV.replace("0.000510000", "0.00051,7"), "more values than there are kernels"),
         (CSV.replace("0.000500000", "fast"), "'fast', which is not a time"),
+        (CSV.replace("0.000500000", "1e200"), "'1e200', which is not a time"),
+        (CSV.replace("0.000500000", "1e-200"), "'1e-200', which is not a time"),
         (CSV + CSV, "twice"),
         (CSV.replace("kbest", "mean"), "without 'kbest' rows"),
     ],

@@ -3,20 +3,29 @@
 from collections.abc import Iterator, Sequence
 
 from klab.bisection import Bisection
-from klab.metrics import METRIC_TITLES
+from klab.compare import Verdict, possibly_slower
 from klab.pages.document import Block, Fields, Heading, Paragraph
-from klab.reports.common import interval, percent, provenance
+from klab.reports.common import figure_title, finding, interval, percent, provenance, verdict_in_words
 from klab.results import Result
 
 
 def bisection_page(found: Bisection, results: Sequence[Result], within: float) -> Iterator[Block]:
-    whole, metric = found.whole, METRIC_TITLES[results[0].headline]
-    yield Heading(f"{found.test}: {whole.verdict}, {percent(whole.change)} {metric} ({interval(whole)})", 1)
+    whole, figure = found.whole, figure_title(results[0].headline)
+    verdict = verdict_in_words(whole.verdict, results[0])
+    yield Heading(f"{found.test}: {verdict}, {finding(found.comparisons[found.test])}", 1)
     yield provenance(results)
     for number, cause in enumerate(found.causes, start=1):
-        yield Heading(f"Cause {number}: {percent(cause.difference.change)} ({interval(cause.difference)})")
+        yield Heading(
+            f"Cause {number}: {percent(cause.difference.change)} {figure} ({interval(cause.difference)})"
+        )
         yield Fields([("Change" if cause.exact else "One of", cause.changes)])
-    if whole.verdict != "slower":
+    others = {test: comparison for test, comparison in found.comparisons.items() if test != found.test}
+    slower = [f"{test}: {finding(c)}" for test, c in others.items() if c.headline.verdict == Verdict.SLOWER]
+    doubtful = possibly_slower(found.comparisons)
+    yield Fields([("Slower too, and not searched", slower), ("May be slower", doubtful)])
+    if whole.verdict != Verdict.SLOWER and doubtful:
+        outcome = "The runs vary too much to tell whether B is slower. More --seeds may tell."
+    elif whole.verdict != Verdict.SLOWER:
         outcome = "B is not measurably slower, so there is nothing to look for."
     elif found.causes and found.rest <= within:
         outcome = f"Without that, {percent(found.rest)} is left, which is within {within:.0%}."

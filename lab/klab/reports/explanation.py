@@ -4,10 +4,10 @@ import shlex
 from collections.abc import Iterator, Sequence
 from functools import partial
 
-from klab.compare import Difference
+from klab.compare import Comparison
 from klab.explain import Cues, Setting, Stacks, functions, heaviest_path
 from klab.pages.document import Block, Fields, Heading, Paragraph, Picture, Span, Table
-from klab.reports.common import amount, interval, percent, provenance
+from klab.reports.common import amount, finding, provenance
 from klab.reports.flame import flame_graph
 from klab.results import Result
 from klab.subject import Subject
@@ -21,14 +21,15 @@ def _signed(cycles: float) -> str:
 
 
 def explanation_page(
-    results: Sequence[Result], d: Difference, stacks: Sequence[Stacks], whole_lists: bool
+    results: Sequence[Result], comparison: Comparison, stacks: Sequence[Stacks], whole_lists: bool
 ) -> Iterator[Block]:
     [(name, boots)] = results[0].boots().items()
-    yield Heading(f"{name}: {d.verdict}, {percent(d.change)} modelled cycles ({interval(d)})", 1)
+    yield Heading(f"{name}: {comparison.headline.verdict}, {finding(comparison)}", 1)
     yield provenance(results, "AB")
     before, after = (sum(side.values()) for side in stacks)
     yield Heading(
-        f"Functions, in mean modelled cycles per {boots[0].unit}: {amount(before)} in A, {amount(after)} in B"
+        f"Kernel functions, in mean modelled cycles per {boots[0].unit}: "
+        f"{amount(before)} in A, {amount(after)} in B"
     )
     rows = [
         [f.name, amount(f.before), amount(f.after), _signed(f.change), _signed(f.change_with_callees)]

@@ -1,12 +1,11 @@
 """The page of `klab history`."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 
-from klab.history import History
-from klab.metrics import METRIC_TITLES
-from klab.pages.document import Block, Heading, Inline, Paragraph, Picture, Span, Table, one_line
-from klab.reports.common import percent, provenance
+from klab.history import History, Step
+from klab.pages.document import Block, Fields, Heading, Inline, Paragraph, Picture, Span, Table, one_line
+from klab.reports.common import absences, figure_title, percent, provenance, share
 from klab.results import Result
 
 _LISTED_STEPS = 15
@@ -17,7 +16,8 @@ def short_names(results: Sequence[Result]) -> list[str]:
     """Releases where they tell the kernels apart, and otherwise names."""
     releases = [" ".join(result.samples[0].version.split()[2:3]) for result in results]
     if not all(releases) or len(set(releases)) < len(releases):
-        return [result.name for result in results]
+        names = [result.name for result in results]
+        return [f"{name} ({n})" if names.count(name) > 1 else name for n, name in enumerate(names, start=1)]
     parts = [release.split("-") for release in releases]
     while all(len(own) > 1 and own[-1] == parts[0][-1] for own in parts):  # a flavour that all share
         parts = [own[:-1] for own in parts]
@@ -26,33 +26,45 @@ def short_names(results: Sequence[Result]) -> list[str]:
 
 def history_page(history: History, results: Sequence[Result], threshold: float) -> Iterator[Block]:
     names = short_names(results)
-    title = f"Change in {METRIC_TITLES[history.metric]} against {names[history.baseline]}"
+    title = f"Change in {figure_title(history.metric)} against {names[history.baseline]}"
     yield Heading(title, 1)
     yield provenance(results)
+    yield Fields([("Missing", absences(history.missing, names))])
     yield Picture(partial(_heatmap, history, names))
     marks = {(step.test, step.kernel): step.change for step in history.steps}
-    rows: list[list[Inline]] = [
-        [test, *(_cell(change, marks.get((test, n))) for n, change in enumerate(history.relative(test)))]
-        for test in history.costs
-    ]
-    yield Table(["test", *names], rows, numbers=range(1, len(names) + 1))
+    header = ["test", *names, *(["kernel's share"] if history.kernel_shares else [])]
+    rows = [_row(history, test, marks) for test in history.costs]
+    yield Table(header, rows, numbers=range(1, len(header)))
     yield Paragraph(
         f"* marks a change of {threshold:.0%} or more from the kernel before, beyond any measured noise."
     )
     if history.steps:
-        yield Heading("Largest changes")
-        steps = [
-            [step.test, names[step.kernel - 1], names[step.kernel], percent(step.change)]
-            for step in history.steps[:_LISTED_STEPS]
-        ]
-        yield Table(["test", "from", "to", "change"], steps, numbers=[3])
+        listed = history.steps[:_LISTED_STEPS]
+        of_all = f": {len(listed)} of {len(history.steps)}" if len(listed) < len(history.steps) else ""
+        yield Heading(f"Largest changes{of_all}")
+        changes = ["change of the kernel", "all instructions"] if history.kernel_shares else ["change"]
+        steps = [_step_row(step, names) for step in listed]
+        yield Table(["test", "from", "to", *changes], steps, numbers=[3, 4])
         yield Paragraph(
             "`klab explain` on those two kernels, with that --test or --workload, names the functions."
         )
 
 
+def _row(history: History, test: str, marks: Mapping[tuple[str, int], float]) -> list[Inline]:
+    row: list[Inline] = [test]
+    for place, change in enumerate(history.relative(test)):
+        is_missing = history.costs[test][place] is None
+        row.append(Span("missing", "muted") if is_missing else _cell(change, marks.get((test, place))))
+    return [*row, share(history.kernel_shares[test])] if history.kernel_shares else row
+
+
+def _step_row(step: Step, names: Sequence[str]) -> list[str]:
+    changes = [change for change in (step.change, step.all_instructions_change) if change is not None]
+    return [step.test, names[step.since], names[step.kernel], *map(percent, changes)]
+
+
 def _cell(change: float | None, step: float | None) -> Span:
-    text = "" if change is None else f"{change:+.0%}".replace("+0%", "0%").replace("-0%", "0%")
+    text = "no baseline" if change is None else f"{change:+.0%}".replace("+0%", "0%").replace("-0%", "0%")
     return Span(f"*{text}", "slower" if step > 0 else "faster") if step else Span(text)
 
 

@@ -3,10 +3,21 @@
 import statistics
 from collections.abc import Iterator, Mapping, Sequence
 
-from klab.compare import CONFIDENCE, Comparison, boot_values, overall
-from klab.metrics import INSTRUCTIONS, METRIC_TITLES
-from klab.pages.document import Block, Heading, Inline, Paragraph, Table
-from klab.reports.common import amount, interval, percent, provenance, verdict
+from klab.compare import CONFIDENCE, Comparison, boot_values, kernel_share, overall, possibly_slower
+from klab.metrics import CYCLES, INSTRUCTIONS, METRIC_TITLES
+from klab.pages.document import Block, Fields, Heading, Inline, Paragraph, Table
+from klab.reports.common import (
+    absences,
+    amount,
+    figure_title,
+    finding,
+    interval,
+    percent,
+    provenance,
+    share,
+    verdict,
+    verdict_in_words,
+)
 from klab.results import Result
 from klab.sample import Measurement, k_best
 
@@ -22,6 +33,10 @@ def _load(result: Result, name: str, boot: Measurement) -> str:
     return f"{result.loads.get(name, name)}.{apart}"
 
 
+def _per_unit(boot: Measurement) -> str:
+    return f"of the kernel, per {boot.unit}" if boot.headline == CYCLES else f"per {boot.unit}"
+
+
 def run_page(result: Result) -> Iterator[Block]:
     yield Heading(result.name, 1)
     yield provenance([result], ["Kernel"])
@@ -29,11 +44,12 @@ def run_page(result: Result) -> Iterator[Block]:
     second = ""
     for name, boots in result.boots().items():
         values = {m: row for m, row in boot_values(boots).items() if m in METRIC_TITLES}
+        fraction = kernel_share(boot_values(boots))
+        shares = [] if fraction is None else [share(fraction)]
         if boots[0].microbenchmark:
             (_, first_row), (second, second_row), *_ = values.items()
-            tests.append(
-                [name, _best(boots), *(amount(statistics.median(row)) for row in (first_row, second_row))]
-            )
+            medians = [amount(statistics.median(row)) for row in (first_row, second_row)]
+            tests.append([name, _best(boots), *medians, *shares])
             continue
         whole = boot_values(boots, with_load_generator=True)
         extra = ["with the load generator"] * bool(boots[0].load_generator)
@@ -47,10 +63,36 @@ def run_page(result: Result) -> Iterator[Block]:
         ]
         yield Heading(name)
         yield Paragraph(_load(result, name, boots[0]))
-        yield Table([f"per {boots[0].unit}", "median", "least", "most", *extra], rows, numbers=range(1, 5))
+        yield Table([_per_unit(boots[0]), "median", "least", "most", *extra], rows, numbers=range(1, 5))
+        if shares:
+            yield Paragraph(f"The kernel's share of instructions is {shares[0]}.")
     if tests:
-        yield Heading(f"Microbenchmarks: {METRIC_TITLES[result.headline]}")
-        yield Table(["test", "K-best", "median", METRIC_TITLES[second]], tests, numbers=range(1, 4))
+        header = ["test", "K-best", "median", METRIC_TITLES[second]]
+        header += ["kernel's share"] if result.headline == CYCLES else []
+        yield Heading(f"Microbenchmarks: {figure_title(result.headline)}")
+        yield Table(header, tests, numbers=range(1, 5))
+
+
+def compare_headline(
+    before: Result, comparisons: Mapping[str, Comparison], missing: Mapping[str, Sequence[int]]
+) -> str:
+    word = verdict_in_words(overall(comparisons, missing), before)
+    if missing:
+        word += f", with only {len(comparisons)} of {len(comparisons) + len(missing)} tests compared"
+    if len(comparisons) == 1:
+        [(name, comparison)] = comparisons.items()
+        return f"B against A: {word}. {name}: {finding(comparison)}"
+    shares = [c.kernel_share for c in comparisons.values() if c.kernel_share is not None]
+    changes = [
+        c.all_instructions_change for c in comparisons.values() if c.all_instructions_change is not None
+    ]
+    if not shares:
+        return f"B against A: {word}"
+    return (
+        f"B against A: {word}, in {figure_title(before.headline)}. "
+        f"The kernel's share of instructions is {share(min(shares))} to {share(max(shares))}, "
+        f"and overall they change by {percent(min(changes))} to {percent(max(changes))}"
+    )
 
 
 def compare_page(
@@ -58,10 +100,13 @@ def compare_page(
     after: Result,
     comparisons: Mapping[str, Comparison],
     whole: Mapping[str, Comparison],
+    missing: Mapping[str, Sequence[int]],
     paired: bool,
 ) -> Iterator[Block]:
-    yield Heading(f"B against A: {overall(comparisons)}", 1)
+    yield Heading(compare_headline(before, comparisons, missing), 1)
     yield provenance([before, after], "AB")
+    doubtful = ", ".join(possibly_slower(comparisons))
+    yield Fields([("Missing", absences(missing, "AB")), ("May be slower", [doubtful] if doubtful else [])])
     boots = before.boots(), after.boots()
     tests: list[list[Inline]] = []
     second = ""
@@ -70,7 +115,17 @@ def compare_page(
         if boot.microbenchmark:
             (_, d), (second, other) = comparison.metrics.items()
             figures = [_best(boots[0][name]), _best(boots[1][name]), amount(d.before), amount(d.after)]
-            tests.append([name, *figures, percent(d.change), interval(d), percent(other.change), verdict(d)])
+            tests.append(
+                [
+                    name,
+                    *figures,
+                    percent(d.change),
+                    interval(d),
+                    percent(other.change),
+                    *_shares(comparison),
+                    verdict(d),
+                ]
+            )
             continue
         rows: list[list[Inline]] = [
             [
@@ -85,26 +140,49 @@ def compare_page(
         ]
         yield Heading(name)
         yield Paragraph(_load(before, name, boot))
-        yield Table(
-            [f"per {boot.unit}", "A", "B", "change", "interval", "verdict"], rows, numbers=range(1, 5)
-        )
-        yield Paragraph(_shares(comparison, whole.get(name)))
+        yield Table([_per_unit(boot), "A", "B", "change", "interval", "verdict"], rows, numbers=range(1, 5))
+        yield Paragraph(_shares_in_words(comparison, whole.get(name)))
+        yield _one_sided(boots[0][name], boots[1][name])
     if tests:
-        yield Heading(f"Microbenchmarks: {METRIC_TITLES[before.headline]}")
+        yield Heading(f"Microbenchmarks: {figure_title(before.headline)}")
         header = ["test", "A K-best", "B K-best", "A median", "B median", "change", "interval"]
-        yield Table([*header, METRIC_TITLES[second], "verdict"], tests, numbers=range(1, 8))
+        header.append(METRIC_TITLES[second])
+        header += ["kernel's share", "all instructions"] if before.headline == CYCLES else []
+        yield Table([*header, "verdict"], tests, numbers=range(1, len(header)))
     yield Paragraph(
-        f"The verdict goes by {METRIC_TITLES[before.headline]}. The intervals hold together with "
+        f"The verdict goes by {figure_title(before.headline)}. The intervals hold together with "
         f"{CONFIDENCE:.0%} confidence, from {'paired' if paired else 'unpaired'} runs."
     )
 
 
-def _shares(own: Comparison, whole: Comparison | None) -> str:
-    if own.kernel_share is None or own.all_instructions_change is None:
+def _one_sided(before: Sequence[Measurement], after: Sequence[Measurement]) -> Fields:
+    """A count that is zero on one side has no ratio, and so no row."""
+    a, b = boot_values(before), boot_values(after)
+    return Fields(
+        [
+            (f"Only in {side}", [_typical(m, own[m]) for m in METRIC_TITLES if m in own and m not in other])
+            for side, own, other in [("A", a, b), ("B", b, a)]
+        ]
+    )
+
+
+def _typical(metric: str, values: Sequence[float]) -> str:
+    return f"{METRIC_TITLES[metric]}: {amount(statistics.median(values))}"
+
+
+def _shares(comparison: Comparison) -> list[str]:
+    """The kernel's share and the change in all instructions, or nothing for times."""
+    if comparison.kernel_share is None or comparison.all_instructions_change is None:
+        return []
+    return [share(comparison.kernel_share), percent(comparison.all_instructions_change)]
+
+
+def _shares_in_words(own: Comparison, whole: Comparison | None) -> str:
+    if not (shares := _shares(own)):
         return ""
     text = (
-        f"The kernel runs {own.kernel_share:.0%} of this workload's instructions; "
-        f"with user space the change is {percent(own.all_instructions_change)}."
+        f"The kernel runs {shares[0]} of this workload's instructions; "
+        f"with user space they change by {shares[1]}."
     )
     if whole:
         change = percent(whole.metrics[INSTRUCTIONS].change)
