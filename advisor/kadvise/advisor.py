@@ -1,6 +1,6 @@
 """Joins the rules with the user's files."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
@@ -12,7 +12,7 @@ from kadvise.facts import Facts, parse_version
 from kadvise.fix import Fix, plan_fix
 from kadvise.report import Report, assess
 from kadvise.rules.load import load_rules, require_known
-from kadvise.waivers import read_waivers
+from kadvise.waivers import Waiver, read_waivers
 from klab.config import ARCH_OF_NAME, KernelConfig, parse_config, read_config
 from klab.errors import InputError
 
@@ -64,11 +64,20 @@ class Advisor:
         return assess(self._facts(config, booted), self._waivers)
 
     def fix(
-        self, config: File | KernelConfig | None = None, allow: Iterable[str] = (), source: File | None = None
+        self,
+        config: File | KernelConfig | None = None,
+        allow: Iterable[str] = (),
+        source: File | None = None,
+        keep: Mapping[str, str] | None = None,
     ) -> Fix:
-        """`allow` holds classes of trade-off and rule ids; `source` is the kernel tree to resolve against."""
+        """`allow` holds classes of trade-off and rule ids; `source` is the kernel tree to resolve against.
+
+        `keep` gives a reason by rule id, and protects those rules as a waiver does.
+        """
+        require_known("rule", keep or (), self.rules.rules)
+        waivers = [*self._waivers, *(Waiver(rule, reason) for rule, reason in (keep or {}).items())]
         facts = self._facts(config)
-        return plan_fix(assess(facts, self._waivers), facts, allow, Path(source) if source else None)
+        return plan_fix(assess(facts, waivers), facts, allow, Path(source) if source else None)
 
     def _facts(self, given: File | KernelConfig | None, booted: System | None = None) -> Facts:
         system, recorded = booted or self._running, []

@@ -5,15 +5,18 @@ from collections.abc import Callable, Iterable
 from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
-from kadvise.boot import effective_arguments, lists_value, sets_value
+from kadvise.boot import BootLine, command_line, ignores_boot_loader, with_arguments
+from kadvise.evidence.knobs import KNOBS
 from kadvise.evidence.model import System, Workload
 from klab.config import KernelConfig
 
 if TYPE_CHECKING:
+    from kadvise.rules.conditions import Condition
     from kadvise.rules.load import RuleSet
 
 _Value = TypeVar("_Value")
 _QUOTED_LENGTH = 200
+_SYSCTLS_ON_BOOT_LINE = (5, 8)
 
 
 def parse_version(text: str) -> tuple[int, ...] | None:
@@ -38,10 +41,15 @@ class Facts:
         self.system = system
         self.workload = workload
         self.traits = frozenset(traits)
-        self.arguments = effective_arguments(config, system.cmdline)
         self.seen: list[str] = []
         self.missing: list[str] = []
         self._version = parse_version(config.version or "")
+        self.boot_line = self._read_boot_line(command_line(config, system.cmdline))
+        self.knows_boot_line = system.cmdline is not None or ignores_boot_loader(config)
+
+    def set_module_parameters(self, arguments: Iterable[str]) -> None:
+        """As written to /sys/module, which overrides the boot line however that was made up."""
+        self.boot_line = self._read_boot_line(with_arguments(self.boot_line.text, arguments))
 
     def spellings(self, symbol: str) -> list[str]:
         """The names under which this config has the symbol."""
@@ -77,25 +85,38 @@ class Facts:
     def arch(self) -> str | None:
         return self._report(self.config.arch, "architecture ", "the architecture (--arch)")
 
-    def boot(self, *arguments: str) -> bool:
-        return self._on_boot_line(sets_value, arguments)
+    def boot(self, *arguments: str) -> bool | None:
+        return self._on_boot_line(self.boot_line.sets, arguments)
 
-    def boot_lists(self, *arguments: str) -> bool:
-        return self._on_boot_line(lists_value, arguments)
+    def boot_lists(self, *arguments: str) -> bool | None:
+        return self._on_boot_line(self.boot_line.lists, arguments)
+
+    def booted_with(self, *arguments: str) -> bool | None:
+        if (found := self.boot(*arguments)) is not False:
+            return found
+        if not self.knows_boot_line:
+            self.missing.append("the boot line (--cmdline)")
+            return None
+        self.seen.append(f"boot line does not set {' or '.join(arguments)}")
+        return False
 
     def boot_value(self, name: str) -> str | None:
-        if not (values := self.arguments.get(name.replace("-", "_"))):
-            return None
-        self.seen.append(f"boot line has {name}={values[-1]}")
-        return values[-1]
+        if (value := self.boot_line.value(name)) is not None:
+            self.seen.append(f"boot line sets {name}={value[:_QUOTED_LENGTH]}")
+        return value
 
     def sysctl(self, name: str) -> str | None:
-        value = self.system.sysctls.get(name) or self.boot_value(f"sysctl.{name}")
+        value = self.system.sysctls.get(name)
+        if value is None and (self._version or _SYSCTLS_ON_BOOT_LINE) >= _SYSCTLS_ON_BOOT_LINE:
+            value = self.boot_value(f"sysctl.{name}") or self.boot_value(f"sysctl.{name.replace('.', '/')}")
         return self._report(value, f"{name} = ", f"{name} (--sysctl)")
 
     def knob(self, name: str) -> str | None:
-        remedy = "" if self.system.kernel_release else " (--live)"
-        return self._report(self.system.knobs.get(name), f"{name} is ", f"the setting {name}{remedy}")
+        place = f", in /sys/{KNOBS[name]}" if name in KNOBS else ""
+        options = "--sysctl" if self.system.kernel_release else "--live, --sysctl"
+        return self._report(
+            self.system.knobs.get(name), f"{name} is ", f"the setting {name}{place} ({options})"
+        )
 
     def cpu(self, vulnerability: str, pattern: str) -> bool | None:
         line = self.system.vulnerabilities.get(vulnerability)
@@ -112,6 +133,10 @@ class Facts:
     def audit_rules(self) -> int | None:
         count = self.system.audit.rules_passed if self.system.audit else None
         return self._report(count, "audit rules that each syscall passes: ", "audit rules (--audit-rules)")
+
+    def audit_enabled(self) -> int | None:
+        enabled = int(self.system.audit.active) if self.system.audit else None
+        return self._report(enabled, "syscall auditing enabled: ", "audit rules (--audit-rules)")
 
     def trait(self, *names: str) -> bool:
         declared = self.traits | (self.workload.facts if self.workload else frozenset())
@@ -145,12 +170,27 @@ class Facts:
         size = self.workload.bytes_per_read if self.workload else None
         return self._report(size, "bytes per read: ", _WORKLOAD)
 
-    def _on_boot_line(self, test: Callable[..., bool], arguments: tuple[str, ...]) -> bool:
-        for argument in arguments if self.arguments else ():
-            if test(self.arguments, argument):
-                self.seen.append(f"boot line has {argument}")
+    def _read_boot_line(self, text: str) -> BootLine:
+        return BootLine(text, self.rules.parameters, self._holds_unrecorded, self._version)
+
+    def _holds_unrecorded(self, condition: "Condition") -> bool | None:
+        """Which parser a kernel has is no evidence for the finding that is being judged."""
+        trail = self.seen, self.missing
+        self.seen, self.missing = [], []
+        answer = condition.evaluate(self)
+        self.seen, self.missing = trail
+        return answer
+
+    def _on_boot_line(self, test: Callable[[str], bool | None], arguments: tuple[str, ...]) -> bool | None:
+        answer: bool | None = False
+        for argument in arguments if self.boot_line.text else ():
+            if found := test(argument):
+                self.seen.append(f"boot line sets {argument}")
                 return True
-        return False
+            if found is None:
+                self.missing.append(f"whether this kernel takes {argument} (--kernel-version, --arch)")
+                answer = None
+        return answer
 
     def _answer(self, answer: bool | None, claim: str, wanted: str) -> bool | None:
         self._report({True: "yes", False: "no", None: None}[answer], f"{claim}: ", wanted)
@@ -176,6 +216,7 @@ class Function(NamedTuple):
 
 FUNCTIONS = {
     "boot": Function(Facts.boot, is_test=True),
+    "booted_with": Function(Facts.booted_with, is_test=True),
     "boot_lists": Function(Facts.boot_lists, is_test=True),
     "cpu": Function(Facts.cpu, is_test=True, arguments=2),
     "cpu_flag": Function(Facts.cpu_flag, is_test=True),
@@ -192,6 +233,7 @@ VARIABLES: dict[str, Callable[[Facts], Any]] = {
     "version": Facts.version,
     "arch": Facts.arch,
     "audit_rules": Facts.audit_rules,
+    "audit_enabled": Facts.audit_enabled,
     "bytes_per_read": Facts.bytes_per_read,
     "cpu_vendor": lambda facts: facts.cpu_field("vendor"),
     "cpu_family": lambda facts: facts.cpu_field("family"),

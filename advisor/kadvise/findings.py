@@ -28,6 +28,13 @@ class Offer(Struct):
     partial: bool
     # False where the input does not say whether this kernel has the remedy.
     certain: bool
+    # What the remedy saves: the finding's estimate, or that of the part which a partial one removes.
+    estimate: Estimate | None = None
+    # The rule whose whole cost a partial remedy saves.
+    worth: str | None = None
+    # Rules whose cost may come in this one's place, and unused ones whose code goes with it.
+    brings: list[str] = []
+    takes: list[str] = []
 
 
 class Finding(Struct):
@@ -90,7 +97,7 @@ def judge(rule: Rule, facts: Facts) -> Finding:
         _weigh(finding, facts)
         finding.needed = next((need.because for need in rule.need if need.when.evaluate(facts)), None)
         remedies = [remedy for remedy in rule.remedy if remedy.partial or not finding.needed]
-        finding.remedies = [offer for remedy in remedies if (offer := _offer(rule, remedy, facts))]
+        finding.remedies = [offer for remedy in remedies if (offer := _offer(finding, remedy, facts))]
     return finding
 
 
@@ -122,14 +129,14 @@ def _weigh(finding: Finding, facts: Facts) -> None:
         finding.severity, finding.lowered = severity, reason
 
 
-def _offer(rule: Rule, remedy: Remedy, facts: Facts) -> Offer | None:
-    available = remedy.when.evaluate(facts)
-    if available is False or (remedy.boot and ignores_boot_loader(facts.config)):
+def _offer(finding: Finding, remedy: Remedy, facts: Facts) -> Offer | None:
+    available = [remedy.when.evaluate(facts), *map(facts.boot_line.accepts, (remedy.boot or "").split())]
+    if False in available or (remedy.boot and ignores_boot_loader(facts.config)):
         return None
     config = _config_lines(remedy.config, facts)
     if remedy.config and not config:
         return None
-    tradeoff, gives_up = rule.terms(remedy)
+    tradeoff, gives_up = finding.rule.terms(remedy)
     return Offer(
         kind=remedy.kind,
         stage=remedy.stage,
@@ -139,8 +146,18 @@ def _offer(rule: Rule, remedy: Remedy, facts: Facts) -> Offer | None:
         gives_up=gives_up,
         note=remedy.note,
         partial=remedy.partial,
-        certain=bool(available),
+        certain=all(available),
+        estimate=_saving(finding, remedy, facts),
+        worth=remedy.worth,
+        brings=remedy.brings,
+        takes=remedy.takes,
     )
+
+
+def _saving(finding: Finding, remedy: Remedy, facts: Facts) -> Estimate | None:
+    if remedy.worth and facts.workload:
+        return estimate_cost(facts.rules.rules[remedy.worth], facts, facts.workload)
+    return None if remedy.partial else finding.estimate
 
 
 def describe_remedy(remedy: Remedy, config: dict[str, str] | None = None) -> str:
@@ -159,9 +176,11 @@ def describe_remedy(remedy: Remedy, config: dict[str, str] | None = None) -> str
 def _config_lines(wanted: dict[str, str], facts: Facts) -> dict[str, str]:
     """The settings that would change this config, under the names that it uses."""
     values = facts.config.values
+    # A partial config may have on by default what it leaves out, so every line is spelled out for it.
+    spell_out = not facts.config.complete and any(map(facts.spellings, wanted))
     lines: dict[str, str] = {}
     for symbol, value in wanted.items():
         # An absent symbol may appear once another line turns its parent on.
-        names = facts.spellings(symbol) or ([] if value == "n" else [symbol])
+        names = facts.spellings(symbol) or ([symbol] if value != "n" or spell_out else [])
         lines |= {name: value for name in names if values.get(name) != value}
     return {} if facts.config.complete and values.keys().isdisjoint(lines) else lines

@@ -8,6 +8,7 @@ from typing import Any, Literal
 import kconfiglib
 from kconfiglib import AND, OR, expr_items, expr_str, expr_value, split_expr
 
+from kadvise.dependencies import Outcome
 from kadvise.evidence.kconfig_loader import TRANSITIONAL, load_kconfig, tree_version
 from klab.config import parse_config
 
@@ -53,6 +54,7 @@ class KconfigTree:
         self._kconfig = load_kconfig(source, self._config, arch)
         self._baseline = self.values({})
         self._notes = self._differences(tree_version(source))
+        self._outcomes: dict[tuple[tuple[str, str], ...], Outcome] = {}
 
     def values(self, fragment: Mapping[str, str]) -> dict[str, str]:
         """The whole resulting config. As with merge_config.sh, the fragment's lines come last."""
@@ -79,6 +81,18 @@ class KconfigTree:
             collateral=[change for change in changes if change.before != change.after],
             notes=list(self._notes),
         )
+
+    def outcome(self, fragment: Mapping[str, str]) -> Outcome:
+        if (key := tuple(fragment.items())) not in self._outcomes:
+            resolution = self.resolve(fragment)
+            # An option that neither the tree nor the config has is as good as off.
+            lines = [x for x in resolution.lines if x.wanted != x.value or x.symbol in self._config.values]
+            self._outcomes[key] = Outcome(
+                {line.symbol: line.value for line in resolution.lines}
+                | {change.symbol: change.after for change in resolution.collateral},
+                {x.symbol: f"{x.symbol} stays {x.value}: {x.reason}" for x in lines if not x.holds},
+            )
+        return self._outcomes[key]
 
     def _defined(self, name: str) -> Any:
         symbol = self._kconfig.syms.get(name)

@@ -14,6 +14,7 @@ from kadvise.waivers import Waiver
 
 # Below this share of CPU time in the kernel, the report says that there is little to win.
 SMALL_KERNEL_SHARE = 0.05
+_LONGEST_QUOTE = 300
 _UNKNOWN_CPU = (
     "The CPU is not known, so the mitigations for all CPUs are listed; no CPU pays for them all. "
     "Give --vulnerabilities or --live to see which yours does."
@@ -94,6 +95,10 @@ def _config_notes(facts: Facts) -> list[str]:
         notes.append(
             "This is not a whole config, so an option that it leaves out is unknown, not off. "
             "`make olddefconfig` fills it in."
+        )
+    if ignored := facts.boot_line.ignored():
+        notes.append(
+            f"This kernel does not act on these boot arguments: {' '.join(ignored)[:_LONGEST_QUOTE]}"
         )
     if ignores_boot_loader(facts.config):
         notes.append("This kernel ignores the boot loader's arguments, so no boot-line remedy is offered.")

@@ -21,12 +21,21 @@ SYMBOLS_OF_OTHER_VERSIONS = {
     *("CALL_DEPTH_TRACKING", "CC_STACKPROTECTOR_STRONG", "CONTEXT_TRACKING_FORCE", "DEBUG_PI_LIST"),
     *("HARDENED_USERCOPY_DEFAULT_ON", "KSTACK_ERASE", "PREEMPT_LAZY"),
     *("KSTACK_ERASE_RUNTIME_DISABLE", "MITIGATION_GDS_FORCE", "NO_HZ_FULL_ALL", "RCU_NOCB_CPU_ALL"),
-    "RCU_NOCB_CPU_NONE",
+    *("RCU_NOCB_CPU_NONE", "ARCH_HAS_CPU_ATTACK_VECTORS", "ARCH_HAS_PREEMPT_LAZY"),
 }
 # In neither tree nor any of those configs, and so looked up by name in other sources.
-LOOKED_UP_SYMBOLS = {"CGROUP_MEM_RES_CTLR", "CFI", "GCC_PLUGIN_RANDSTRUCT_PERFORMANCE"}
-LOOKED_UP_PARAMETERS = {"nodelayacct"}
-LOOKED_UP_FUNCTIONS = {"__x86_return_skl", "context_tracking_user_*"}
+LOOKED_UP_SYMBOLS = {
+    "CGROUP_MEM_RES_CTLR",
+    "CFI",
+    "GCC_PLUGIN_RANDSTRUCT_PERFORMANCE",
+    "KMALLOC_PARTITION_CACHES",
+}
+LOOKED_UP_PARAMETERS = {
+    *("nodelayacct", "mitigations=no_cross_thread"),
+    *(f"mitigations=no_{vector}" for vector in ("user_kernel", "user_user", "guest_host", "guest_guest")),
+}
+LOOKED_UP_FUNCTIONS = {"__x86_return_skl", "context_tracking_user_*", "write_ibpb", "__account_obj_stock"}
+LOOKED_UP_FUNCTIONS |= {"mem_cgroup_sk_*charge", "__sanitizer_cov_stack_depth"}
 
 SOURCE_FOLDERS = (
     *("kernel", "mm", "lib", "security", "net/core", "drivers/iommu", "drivers/clocksource"),
@@ -127,7 +136,7 @@ def test_boot_parameters_exist_and_take_these_values(trees):
         documented = re.findall(r"[\w-]+", tree.parameters.get(name, ""))
         return is_switch or value in documented or f'"{value}"' in tree.code
 
-    tested = {item for items in arguments_of("boot", "boot_lists", "boot_value") for item in items}
+    tested = {item for items in arguments_of("boot", "booted_with", "boot_value") for item in items}
     advised = {item for _, remedy in REMEDIES for item in (remedy.boot or "").split()}
     assert in_no_tree(trees, tested | advised, takes) == LOOKED_UP_PARAMETERS
 

@@ -2,31 +2,39 @@
 
 import re
 
+from kadvise.evidence.grub import grub_boot_line, is_grub_defaults
 from kadvise.evidence.model import System
+from klab.boot_line import boot_words
 from klab.errors import InputError
 
-_PARAMETER = re.compile(r'(?:"[^"]*"?|[^\s"])+')
 _LOGGED = re.compile(r"(?:Kernel command line|Command line):(.*)")
 _LOG_LINE = re.compile(r"^[ \t]*+(?:<\d>)?\[ *\d+[.,]\d+\]| kernel: ", re.MULTILINE)
 _RELEASE = re.compile(r"Linux version (\d+\.\d+\S*)")
-_GRUB = re.compile(
-    r"""^[ \t]*+(?:export )?(GRUB_CMDLINE_LINUX(?:_DEFAULT)?)=(?:"((?:[^"\\]|\\.)*)"|'([^']*)'|(\S*))""",
-    re.MULTILINE,
-)
 _SURROUNDING = re.compile(r"[#$%]|```|~~~|\S{1,64}@.{1,200}[$#] |.*/proc/cmdline")
 _FOREIGN = re.compile(r"^CONFIG_\w+=|^[\w./-]+ = |^-[aw] |\0", re.MULTILINE)
 _HINT = "save it with `cat /proc/cmdline`"
 
 
+def split_at_init(line: str) -> tuple[list[str], list[str]]:
+    """The kernel's own arguments, and init's, which start with `--`."""
+    words = boot_words(line)
+    end = words.index("--") if "--" in words else len(words)
+    return words[:end], words[end:]
+
+
+def parse_argument(word: str) -> tuple[str, str | None]:
+    """As the kernel's next_arg() does, this drops quotes only around the whole word or the whole value."""
+    name, equals, value = _unquoted(word).partition("=")
+    return name.replace("-", "_"), _unquoted(value) if equals else None
+
+
 def parse_boot_line(line: str) -> list[tuple[str, str | None]]:
-    """Names and values in order, split as the kernel splits them. What follows `--` is for init."""
-    parameters: list[tuple[str, str | None]] = []
-    for word in _PARAMETER.findall(line):
-        if word == "--":
-            break
-        name, equals, value = word.replace('"', "").partition("=")
-        parameters.append((name.replace("-", "_"), value if equals else None))
-    return parameters
+    """The names and values of the kernel's own arguments, in order."""
+    return list(map(parse_argument, split_at_init(line)[0]))
+
+
+def _unquoted(text: str) -> str:
+    return text[1:].removesuffix('"') if text.startswith('"') else text
 
 
 def parse_cmdline(text: str) -> System:
@@ -35,8 +43,8 @@ def parse_cmdline(text: str) -> System:
         return System(cmdline=logged, kernel_release=releases[-1] if releases else None)
     if _LOG_LINE.search(text):
         raise InputError("this kernel log has no `Kernel command line:` in it", _HINT)
-    if _GRUB.search(text):
-        return System(cmdline=_grub(text))
+    if is_grub_defaults(text):
+        return System(cmdline=grub_boot_line(text))
     lines = [line.strip() for line in text.splitlines()]
     lines = [line for line in lines if line and not _SURROUNDING.match(line)]
     # A pasted line may be wrapped, or have one parameter a line; prose around it has neither form.
@@ -54,13 +62,3 @@ def _logged(text: str) -> str | None:
     for part in _LOGGED.findall(text):
         line = (line[:-1] if line and line.endswith("\\") else "") + part.strip()
     return line
-
-
-def _grub(text: str) -> str:
-    variables = {"GRUB_CMDLINE_LINUX": "", "GRUB_CMDLINE_LINUX_DEFAULT": ""}
-    for name, *spellings in _GRUB.findall(text):
-        value = "".join(spellings).replace("\\\n", "").replace('\\"', '"')
-        # Only the first mention is expanded, so that a value cannot grow exponentially.
-        before, *after = re.split(rf"\$\{{?{name}\b\}}?", value)
-        variables[name] = before + (variables[name] + "".join(after) if after else "")
-    return " ".join(" ".join(variables.values()).split())

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from kadvise.estimate import at_least
-from kadvise.findings import STATES, Finding
+from kadvise.findings import STATES, Finding, Offer
 from kadvise.output import wording
 from kadvise.output.profile_page import workload_charts, workload_name
 from kadvise.output.wording import joined, present
@@ -79,13 +79,21 @@ def _row(finding: Finding, report: Report) -> list[Inline]:
     if not finding.remedies:
         reason = f"keep it: {finding.needed}" if finding.needed else "none for this kernel"
         return [*start, Span(reason, "muted"), ""]
-    offer = finding.remedies[0]
+    offer = _shown_remedy(finding)
     change = offer.change
     if offer.kind == "config" and len(offer.settings) > 1:
         # Of a choice, the option that comes on says the most.
         symbol, value = max(offer.settings.items(), key=lambda setting: setting[1] != "n")
         change = f"CONFIG_{symbol}={value} and {len(offer.settings) - 1} more"
+    if estimate and offer.estimate != finding.estimate:
+        change += f" ({wording.part_saved(offer)})"
     return [*start, f"{wording.STAGES[offer.stage]}: {change}", offer.tradeoff]
+
+
+def _shown_remedy(finding: Finding) -> Offer:
+    """The cheapest remedy; beside a figure, the cheapest that saves all of it."""
+    has_figure = bool(wording.estimate_label(finding.estimate))
+    return min(finding.remedies, key=lambda offer: has_figure and offer.estimate != finding.estimate)
 
 
 def _footnotes(report: Report, shown: list[Finding]) -> Iterator[Block]:
@@ -117,7 +125,12 @@ def _remarks(finding: Finding) -> list[str]:
         figures = [
             f"Published: {figure.text}" for figure in finding.rule.figure if finding.severity == "high"
         ]
-    return [*joined(present(finding.note, wording.dependence(finding)), " "), *figures[:1]]
+    remarks = [*joined(present(finding.note, wording.dependence(finding)), " "), *figures[:1]]
+    if finding.remedies and (milder := finding.remedies[0]) is not _shown_remedy(finding):
+        remarks.append(
+            f"Milder, {wording.STAGES[milder.stage]}: {milder.change} ({wording.part_saved(milder)})"
+        )
+    return remarks
 
 
 def _details(report: Report) -> Iterator[Block]:
@@ -156,9 +169,8 @@ def _details(report: Report) -> Iterator[Block]:
 def _why(finding: Finding) -> str:
     if finding.state != "unknown":
         return "; ".join(finding.evidence)
-    return (
-        f"not given: {', '.join(finding.missing)}" if finding.missing else f"depends on {finding.depends_on}"
-    )
+    missing = [f"not given: {items}" for items in joined(finding.missing)]
+    return "; ".join(present(*missing, finding.depends_on and f"depends on {finding.depends_on}"))
 
 
 def _charts(report: Report) -> Iterator[Chart]:

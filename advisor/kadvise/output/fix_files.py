@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from textwrap import wrap
 
 from kadvise.fix import CLASSES, Fix
-from kadvise.output.wording import estimate_label, kernel_name
+from kadvise.output.wording import estimate_label, joined, kernel_name
 from klab.config import format_config
 from klab.pages.document import one_line
 
@@ -30,7 +30,7 @@ def fragment(fix: Fix) -> str:
     heading = [
         f"kadvise fix for {report.name} ({kernel_name(report)})",
         "Merge with scripts/kconfig/merge_config.sh.",
-        "Not checked against a source tree: --source shows what a select holds on, and what else goes."
+        "Checked against the rules, but not against a source tree: --source lists all that Kconfig changes."
         if fix.collateral is None
         else "Every line survives olddefconfig in the source tree that was given.",
         *fix.notes,
@@ -53,6 +53,7 @@ def fragment(fix: Fix) -> str:
         _section("Collateral changes that Kconfig makes", collateral),
         _section("Left as it is", [f"{rule}: {reason}" for rule, reason in fix.left]),
         _section("Left out, unless --allow names the class or the rule", not_allowed),
+        _section("Subsystems that stay unless --allow names their rule", joined(fix.only_by_name)),
     ]
     return "\n".join(filter(None, parts))
 
@@ -63,7 +64,7 @@ def _config_changes(fix: Fix) -> Iterator[str]:
         lines = {symbol: value for symbol, value in settings.items() if symbol not in written}
         if lines:
             written |= lines.keys()
-            cost = ", ".join(filter(None, [finding.severity, estimate_label(finding.estimate)]))
+            cost = ", ".join(filter(None, [finding.severity, estimate_label(offer.estimate)]))
             aid = f". Loses: {offer.gives_up}" if offer.gives_up and offer.tradeoff == "none" else ""
             yield _comment(f"{finding.rule.id}: {finding.rule.title} ({cost}){aid}") + format_config(lines)
 

@@ -66,6 +66,10 @@ def _rule_section(rule: Rule, rules: RuleSet, level: int) -> Iterator[Block]:
             ("Remedies", [_remedy(remedy, rule) for remedy in rule.remedy]),
             ("Trade-off", [rule.tradeoff]),
             ("Gives up", present(rule.gives_up)),
+            (
+                "Subsystem",
+                ["`kadvise fix` removes it only where --allow names this rule."] if rule.subsystem else [],
+            ),
             ("Kept where", [need.because for need in rule.need]),
             ("Comes with", joined(rule.part_of)),
             ("Applies", _code(rule.applies)),

@@ -46,13 +46,19 @@ def estimate_label(estimate: Estimate | None) -> str:
     return ", ".join(parts) or ("none sampled" if sampled == 0 else "")
 
 
+def part_saved(offer: Offer) -> str:
+    """How much of a finding's figure a partial remedy saves."""
+    return f"saves {estimate_label(offer.estimate) or 'only a part'}"
+
+
 def slowed_operations(rule: Rule, rules: RuleSet) -> list[str]:
     return [rules.operations[name].title for name in rule.slows]
 
 
 def remedy_sentence(offer: Offer) -> str:
     doubt = None if offer.certain else "The input does not say whether this kernel has it."
-    return remedy_text(offer, offer.change, doubt, loss(offer.tradeoff, offer.gives_up))
+    saving = f"It {part_saved(offer)}." if offer.partial and offer.estimate else None
+    return remedy_text(offer, offer.change, saving, doubt, loss(offer.tradeoff, offer.gives_up))
 
 
 def remedy_text(remedy: Offer | Remedy, change: str, *terms: str | None) -> str:

@@ -46,6 +46,10 @@ class Condition:
             raise ValueError(f"cannot parse the condition {self.text[:200]!r}") from error
         self.evaluate: Callable[[Facts], bool | None] = self._truth(tree.body, 0)
 
+    @property
+    def reads_settings(self) -> bool:
+        return any(function in ("sysctl", "knob") for function, _ in self.calls)
+
     def _truth(self, node: ast.expr, depth: int) -> _Evaluate:
         if depth > DEPTH_LIMIT:
             raise ValueError(f"a condition nests deeper than the limit of {DEPTH_LIMIT}")
@@ -71,6 +75,9 @@ class Condition:
             case ast.Call(ast.Name("disabled"), [ast.Name(name)], []) if not name.islower():
                 symbol = self._symbol(name)
                 return lambda facts: facts.disabled(symbol)
+            case ast.Call(ast.Name("matches"), [subject, ast.Constant(str() as pattern)], []):
+                text, search = self._quantity(subject), require_pattern(pattern).search
+                return lambda facts: None if (value := text(facts)) is None else bool(search(str(value)))
             case ast.Call(ast.Name(name)) if name in FUNCTIONS and FUNCTIONS[name].is_test:
                 return self._call(name, node)
             case ast.Constant(bool() | None as constant):
@@ -100,10 +107,7 @@ class Condition:
         if node.keywords or not count_fits or not all(isinstance(item, str) for item in arguments):
             raise ValueError(f"`{name}` takes {function.arguments or 'one or more'} quoted argument(s)")
         if name == "cpu":
-            try:
-                re.compile(arguments[1])
-            except re.error as error:
-                raise ValueError(f"bad pattern in `{ast.unparse(node)}`: {error}") from error
+            require_pattern(arguments[1])
         self.calls.append((name, arguments))
         method = function.method
         return lambda facts: method(facts, *arguments)
@@ -134,6 +138,13 @@ class Condition:
             return compare(literal, value) if swapped else compare(value, literal)
 
         return evaluate
+
+
+def require_pattern(pattern: str) -> re.Pattern[str]:
+    try:
+        return re.compile(pattern)
+    except re.error as error:
+        raise ValueError(f"bad pattern {pattern!r}: {error}") from error
 
 
 def _literal(node: ast.expr) -> Any:

@@ -11,13 +11,16 @@ from typing import TypeVar
 
 import msgspec
 
+from kadvise.boot import word_for
+from kadvise.evidence.bootline import parse_argument
 from kadvise.rules.conditions import DEPTH_LIMIT, Condition
-from kadvise.rules.model import Operation, Rule, RuleFile, Source, tree_source
+from kadvise.rules.model import Dependency, Operation, Parameter, Rule, RuleFile, Source, tree_source
 from klab.errors import InputError
 from klab.resources import RULES
 from klab.textfile import read_text
 
 _Model = TypeVar("_Model")
+_BOOT_TESTS = ("boot", "booted_with", "boot_lists")
 
 
 @dataclass
@@ -28,20 +31,40 @@ class RuleSet:
     operations: dict[str, Operation] = field(default_factory=dict)
     sources: dict[str, Source] = field(default_factory=dict)
     aliases: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    parameters: dict[str, list[Parameter]] = field(default_factory=dict)
+    kconfig: dict[str, Dependency] = field(default_factory=dict)
 
     def names(self, symbol: str) -> tuple[str, ...]:
         """All names of a symbol, the current one first."""
         return self.aliases.get(symbol) or (symbol,)
 
+    def with_definitions(self, conditions: Iterable[Condition]) -> list[Condition]:
+        """The conditions, and every definition that they use, however indirectly."""
+        found = list(conditions)
+        for condition in found:
+            found += [self.define[name] for name in condition.definitions if self.define[name] not in found]
+        return found
+
+    def inputs(self, rule: Rule) -> set[str]:
+        """The names of the symbols, boot parameters and settings on which a rule's state depends."""
+        conditions = self.with_definitions(rule.state_conditions)
+        symbols = {name for part in conditions for symbol in part.symbols for name in self.names(symbol)}
+        asked = (item for part in conditions for _, arguments in part.calls for item in arguments)
+        return symbols | {parse_argument(item)[0] for item in asked}
+
+    def adds_up(self, argument: str) -> bool:
+        """Whether a boot argument stays in force beside other values of its parameter."""
+        name, value = parse_argument(argument)
+        return name in self._listed_parameters or any(value in p.adds for p in self.parameters.get(name, []))
+
     @cached_property
-    def additive_parameters(self) -> set[str]:
-        """Boot parameters whose occurrences add up: those that conditions read with `boot_lists`."""
+    def _listed_parameters(self) -> set[str]:
         conditions = [
             *self.define.values(),
             *(part for rule in self.rules.values() for part in rule.conditions),
         ]
         calls = (arguments for part in conditions for name, arguments in part.calls if name == "boot_lists")
-        return {argument.partition("=")[0] for arguments in calls for argument in arguments}
+        return {parse_argument(argument)[0] for arguments in calls for argument in arguments}
 
     def source(self, reference: str) -> Source:
         return tree_source(reference) or self.sources[reference]
@@ -91,6 +114,9 @@ def _condition(_: type, text: object) -> Condition:
 
 def _add(rules: RuleSet, file: RuleFile) -> None:
     rules.define |= file.define
+    rules.kconfig |= file.kconfig
+    for name, parsers in file.parameters.items():
+        rules.parameters[parse_argument(name)[0]] = parsers if isinstance(parsers, list) else [parsers]
     rules.traits |= file.traits
     rules.operations |= file.operations
     rules.sources |= file.sources
@@ -110,6 +136,7 @@ def _add(rules: RuleSet, file: RuleFile) -> None:
     for condition in file.define.values():
         _check_condition(rules, condition)
     _check_definition_depth(rules.define)
+    _check_kernel_tables(rules)
     for rule in file.rule:
         try:
             _check_rule(rules, rule)
@@ -121,6 +148,8 @@ def _check_rule(rules: RuleSet, rule: Rule) -> None:
     require_known("source", (name for name in rule.references if not tree_source(name)), rules.sources)
     require_known("operation", [*rule.slows, *(cost.per for cost in rule.cost)], rules.operations)
     require_known("rule", rule.part_of, rules.rules)
+    for remedy in rule.remedy:
+        require_known("rule", filter(None, [remedy.worth, *remedy.brings, *remedy.takes]), rules.rules)
     for cost in rule.cost:
         if not (rules.operations[cost.per].syscalls or rules.operations[cost.per].counter):
             raise InputError(f"a cost is per {cost.per}, which no profile counts")
@@ -133,6 +162,23 @@ def _check_condition(rules: RuleSet, condition: Condition) -> None:
     for function, arguments in condition.calls:
         if function == "trait":
             require_known("trait", arguments, rules.traits)
+        for name, value in map(parse_argument, arguments if function in _BOOT_TESTS else ()):
+            parsers = rules.parameters.get(name)
+            if parsers and value and all(word_for(parser, value) is None for parser in parsers):
+                raise InputError(f"[parameters] gives {name} no value {value!r}")
+
+
+def _check_kernel_tables(rules: RuleSet) -> None:
+    """[parameters] and [kconfig] describe a kernel, before anything is known of how it runs."""
+    conditions = [parser.when for parsers in rules.parameters.values() for parser in parsers]
+    conditions += [
+        part for entry in rules.kconfig.values() for part in (entry.needs, entry.selected_by) if part
+    ]
+    for condition in conditions:
+        require_known("name", condition.definitions, rules.define)
+    for condition in rules.with_definitions(conditions):
+        if condition.calls:
+            raise InputError(f"[parameters] and [kconfig] cannot use `{condition.calls[0][0]}`")
 
 
 def _check_definition_depth(define: dict[str, Condition]) -> None:

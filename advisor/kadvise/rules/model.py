@@ -5,7 +5,7 @@ from typing import Annotated, Literal, get_args
 
 from msgspec import Meta, Struct
 
-from kadvise.rules.conditions import ALWAYS, Condition
+from kadvise.rules.conditions import ALWAYS, Condition, require_pattern
 
 Tradeoff = Literal["none", "feature", "hardening", "mitigation"]
 Severity = Literal["high", "medium", "low", "negligible"]
@@ -64,6 +64,36 @@ class Operation(_Table):
             raise ValueError("an operation has `syscalls` or a `counter`, not both")
 
 
+class Parameter(_Table):
+    """One way in which kernels parse a boot parameter."""
+
+    when: Condition = ALWAYS
+    type: Literal["words", "flag", "bool", "integer", "text"] = "words"
+    values: list[Text] = []
+    adds: list[Text] = []
+    spelled: dict[Text, Text] = {}
+    also: dict[str, Text] = {}
+    bare: str | None = None
+    split: Text | None = None
+    searched: bool = False
+    takes_more: bool = False
+
+    def __post_init__(self) -> None:
+        if (self.type == "words") != bool(self.values or self.adds):
+            raise ValueError("a parameter has `values` or `adds`, or else a `type`")
+        if unlisted := self.spelled.keys() - {*self.values, *self.adds}:
+            raise ValueError(f"{min(unlisted)!r} is `spelled`, but is in neither `values` nor `adds`")
+        for pattern in (*self.spelled.values(), *self.also.values()):
+            require_pattern(pattern)
+
+
+class Dependency(_Table):
+    """What Kconfig says of one symbol."""
+
+    needs: Condition = ALWAYS
+    selected_by: Condition | None = None
+
+
 class Figure(_Table):
     text: Text
     source: Text
@@ -104,11 +134,16 @@ class Remedy(_Table):
     tradeoff: Tradeoff | None = None
     gives_up: Text | None = None
     partial: bool = False
+    worth: Id | None = None
+    brings: list[Id] = []
+    takes: list[Id] = []
     when: Condition = ALWAYS
 
     def __post_init__(self) -> None:
         if sum(bool(getattr(self, kind)) for kind in _STAGE_OF_KIND) != 1:
             raise ValueError("a remedy has exactly one of `sysctl`, `write`, `boot`, `config` and `advice`")
+        if self.worth and not self.partial:
+            raise ValueError("only a `partial` remedy is `worth` another rule's cost")
 
     @property
     def kind(self) -> Kind:
@@ -133,6 +168,7 @@ class Rule(_Table, kw_only=True):
     emulator_lacks: Text | None = None
     functions: list[Text] = []
     part_of: list[Id] = []
+    subsystem: bool = False
 
     applies: Condition = ALWAYS
     built: Condition = ALWAYS
@@ -160,8 +196,11 @@ class Rule(_Table, kw_only=True):
     @property
     def conditions(self) -> list[Condition]:
         parts: list[Cost | Case | Need | Remedy] = [*self.cost, *self.case, *self.need, *self.remedy]
-        state = [self.applies, self.built, self.active, self.observed]
-        return [*filter(None, state), *(part.when for part in parts)]
+        return [*self.state_conditions, *(part.when for part in parts)]
+
+    @property
+    def state_conditions(self) -> list[Condition]:
+        return [*filter(None, [self.applies, self.built, self.active, self.observed])]
 
     @property
     def references(self) -> list[str]:
@@ -201,6 +240,8 @@ class RuleFile(_Table):
     schema: Literal[1]
     aliases: dict[Symbol, list[Symbol]] = {}
     define: dict[Annotated[str, Meta(pattern=r"\A[a-z][a-z0-9_]*\Z")], Condition] = {}
+    parameters: dict[Annotated[str, Meta(pattern=r"\A[\w.-]+\Z")], Parameter | list[Parameter]] = {}
+    kconfig: dict[Symbol, Dependency] = {}
     traits: dict[Id, Text] = {}
     operations: dict[Id, Operation] = {}
     sources: dict[Id, Source] = {}
