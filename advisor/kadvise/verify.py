@@ -24,6 +24,7 @@ from klab.subject import Subject, sysctl_path
 
 NOT_MEASURABLE = "not measurable here"
 _FEWEST_RANKS = 3
+_DEFENCES = ("hardening", "mitigation")
 
 
 @dataclass
@@ -42,8 +43,10 @@ class Trial:
 
     @property
     def predicted_percent(self) -> float | None:
-        percents = [finding.estimate.percent for finding in self.findings if finding.estimate]
-        return max(percents, default=0) or None
+        estimates = [finding.estimate for finding in self.findings]
+        if self.offer and self.offer.partial:
+            estimates = [self.offer.estimate]
+        return max((estimate.percent for estimate in estimates if estimate), default=0) or None
 
 
 @dataclass(frozen=True)
@@ -87,12 +90,12 @@ def verify_rules(
     findings = [
         f for f in report.findings if f.state == "costly" or f.rule.id in elsewhere or f.rule.id in only
     ]
-    trials = _plan([f for f in findings if not only or f.rule.id in only], bench, rebuild)
+    trials = _plan([f for f in findings if not only or f.rule.id in only], bench, rebuild, named=bool(only))
     _measure([trial for trial in trials if not trial.skipped], bench, baseline, config)
     return Verification(result, report.workload.kernel_share if report.workload else None, trials)
 
 
-def _plan(findings: Sequence[Finding], bench: Bench, rebuild: bool) -> list[Trial]:
+def _plan(findings: Sequence[Finding], bench: Bench, rebuild: bool, named: bool) -> list[Trial]:
     trials: list[Trial] = []
     for finding in findings:
         # Remedies come cheapest first, so a boot argument spares a rebuild. Partial ones come last.
@@ -104,6 +107,8 @@ def _plan(findings: Sequence[Finding], bench: Bench, rebuild: bool) -> list[Tria
             skipped = f"{NOT_MEASURABLE}: the kernel does not turn it on"
         elif not offer:
             skipped = f"kept: {finding.needed}" if finding.needed else "no remedy can be applied"
+        elif offer.tradeoff in _DEFENCES and not named and isinstance(bench.machine, Host):
+            skipped = "gives up a defence of a real host; name it with --rule"
         elif offer.kind == "config" and not rebuild:
             skipped = "needs a rebuild"
         elif twin := next(

@@ -1,9 +1,13 @@
 import json
+from types import SimpleNamespace
 
 import pytest
 from click.testing import CliRunner
 
+from kadvise import Advisor
 from kadvise.cli import main
+from kadvise.verify import Trial, _plan
+from klab.machines.host import Host
 
 
 @pytest.mark.kernel
@@ -22,3 +26,18 @@ def test_verify_measures_what_the_emulator_can_show_and_says_what_it_cannot(debi
     assert trials["srso"]["skipped"].startswith("not measurable here")
     assert trials["slab-freelist-random"]["skipped"] == "needs a rebuild"
     assert "counted in the emulator" in verify()
+
+
+@pytest.mark.parametrize(("named", "tried"), [(False, {"psi"}), (True, {"psi", "kpti"})])
+def test_a_real_host_loses_a_defence_only_for_a_named_rule(advisor, config, lab_cache, named, tried):
+    report = advisor.check(config("PSI MITIGATION_PAGE_TABLE_ISOLATION"))
+    bench = SimpleNamespace(machine=Host(lab_cache, 1))
+    trials = _plan([report.finding("kpti"), report.finding("psi")], bench, rebuild=False, named=named)
+    assert {trial.findings[0].rule.id for trial in trials if not trial.skipped} == tried
+
+
+def test_a_partial_remedy_is_predicted_at_its_own_figure(config):
+    report = Advisor(workload="redis").check(config("MEMCG"))
+    whole = report.finding("memcg")
+    predicted = Trial([whole], whole.remedies[0]).predicted_percent
+    assert predicted == report.finding("memcg-kmem").estimate.percent < whole.estimate.percent
