@@ -1,6 +1,6 @@
 """`--advise`: the config with the advisor's fixes, which the profile then starts from."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -38,22 +38,37 @@ def advise(kbuild: Kbuild, original: Path, trials: Sequence[Trial], allow: Seque
     names = dict.fromkeys(trial.job.name for trial in trials)
     mixes = [PROFILES / name / "mix.json" for name in names if name in workload_names()]
     given = read_config(original)
-    fix = Advisor(profiles=mixes).fix(given, allow, kbuild.source.tree)
     symbols = [*read_config(GUEST_CONFIG).values, *(symbol for trial in trials for symbol in trial.options)]
     needed = {symbol: given.values[symbol] for symbol in symbols if given.enabled(symbol)}
-    config = original
+    advisor = Advisor(profiles=mixes)
+    kept: dict[str, str] = {}
+    while True:
+        # The steps of a fix are checked as a whole, so it is planned again without one that cannot be made.
+        fix = advisor.fix(given, allow, kbuild.source.tree, kept)
+        config, refused = _applied(kbuild, original, fix, needed)
+        if not refused:
+            break
+        kept |= refused
     for step in fix.steps_of("config"):
-        changed = with_changes(kbuild, read_config(config), step.settings)
-        if refused := differences({**step.settings, **needed}, read_config(changed).values):
-            fix.steps.remove(step)
-            fix.left.append((step.finding.rule.id, f"this build needs {', '.join(refused)} as it is"))
-        else:
-            config = changed
-            progress.note(f"Advice, {step.finding.rule.id}: {step.offer.change}")
+        progress.note(f"Advice, {step.finding.rule.id}: {step.offer.change}")
     if config == original:
         progress.note("Advice: no option changes within what --allow permits")
     require(option_needs(read_config(config)))
     return Advised(fix, list(allow), original, config)
+
+
+def _applied(
+    kbuild: Kbuild, config: Path, fix: Fix, needed: Mapping[str, str]
+) -> tuple[Path, dict[str, str]]:
+    """The changed config, and by rule why the kernel's own Kconfig or this build refuses a step."""
+    refused = {}
+    for step in fix.steps_of("config"):
+        changed = with_changes(kbuild, read_config(config), step.settings)
+        if symbols := differences({**step.settings, **needed}, read_config(changed).values):
+            refused[step.finding.rule.id] = f"this build needs {', '.join(symbols)} as it is"
+        else:
+            config = changed
+    return config, refused
 
 
 def gains_of_advice(advised: Advised, original: Kernel | None, build: Build, measured: Validation) -> Advice:
@@ -64,7 +79,7 @@ def gains_of_advice(advised: Advised, original: Kernel | None, build: Build, mea
         AppliedFix(finding.rule.id, offer.change, offer.tradeoff, offer.gives_up or "")
         for finding, offer, _ in advised.fix.steps_of("config")
     ]
-    along = [f"{rule.id} ({rule.tradeoff}): {rule.gives_up}" for rule in advised.fix.also_removed]
+    along = [f"{rule.id} ({rule.tradeoff}): {rule.gives_up}" for rule in advised.fix.removed_by_config]
     fixes, total = (measured.gain(original, kernel) for kernel in (build.baseline, build.optimized))
     return Advice(
         advised.allowed, applied, along, [AdviceGain(name, fixes[name], total[name]) for name in fixes]
