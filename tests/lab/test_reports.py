@@ -4,15 +4,21 @@ import errno
 import json
 import os
 from pathlib import Path
+from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
 
 from klab.bisection import Bisection, most_slowed
 from klab.compare import Comparison, Difference, Verdict
+from klab.explain import Setting, cues
+from klab.kernel import Kernel
 from klab.outputs import OutputFile
 from klab.pages.text import write_text
 from klab.reports.bisection import bisection_page
 from klab.results import read_results
+from klab.sample import EMULATED, Sample
+from klab.subject import Subject
 
 SAME, LESS, MORE = [800, 800, 800], [720, 720, 720], [1600, 1600, 1600]
 FORMATS = ["text", "markdown", "html", "json"]
@@ -139,6 +145,28 @@ def test_build_refuses_a_folder_in_use_before_it_builds(klab, tmp_path):
     result = klab("build", "--output", ".")
     assert result.exit_code == 2
     assert "exists already" in result.stderr
+
+
+def test_build_copies_the_kernel_to_its_output(klab, tmp_path, monkeypatch):
+    (tmp_path / "built").mkdir()
+    (tmp_path / "built/bzImage").write_text("image")
+    builder = Mock(**{"build.return_value": Kernel(tmp_path / "built")})
+    monkeypatch.setattr("klab.options.builder_from", lambda *_: builder)
+    assert klab("build", "--output", "new").stdout == "new\n"
+    assert (tmp_path / "new/bzImage").read_text() == "image"
+
+
+def test_a_verdict_by_an_emulated_clock_says_so_in_the_headline(klab, saved):
+    files = [Path(saved(n, {"poll": runs}, conditions=[EMULATED])) for n, runs in [("a", SAME), ("b", LESS)]]
+    for path in files:
+        path.write_text(path.read_text().replace("kernel_instructions", "nanoseconds"))
+    assert klab("compare", *files).stdout.startswith("B against A: faster by an emulated clock")
+
+
+def test_explain_sees_other_audit_rules_of_the_same_length():
+    subjects = [Subject("", None, audit_rules=f"-a always,exit -S {call}") for call in ("read", "mount")]
+    run = SimpleNamespace(sample=lambda: Sample(1, {}))
+    assert cues(subjects, [run, run]).settings == [Setting("audit rules", "1 lines", "1 lines")]
 
 
 @pytest.mark.parametrize("figure", [1e300, 1e-300])

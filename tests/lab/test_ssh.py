@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import time
@@ -13,6 +14,7 @@ from klab.guest_root import with_libraries
 from klab.initramfs import append_archive, module_overlay
 from klab.machines.base import Plan
 from klab.machines.hardware import Hardware
+from klab.machines.kexec import KexecHost
 from klab.machines.network import free_port
 from klab.open_kernel import open_kernel
 from klab.scripts import Overlay
@@ -105,20 +107,21 @@ def test_no_kernel_is_booted_unless_told_to(klab, host, debian_kernel):
     assert host[0]("cat /proc/sys/kernel/random/boot_id") == boot
 
 
-def test_a_kernel_that_would_strand_the_host_is_refused(klab, host, debian_kernel):
-    host[0]("echo '/dev/vda1 /boot/efi vfat umask=0077 0 1' >/etc/fstab")
+@pytest.mark.parametrize(
+    ("path", "content", "message"),
+    [
+        ("/etc/fstab", "/dev/vda1 /boot/efi vfat umask=0077 0 1", "could not mount vfat"),
+        ("/usr/sbin/nft", "echo policy drop", "could lose its firewall"),
+    ],
+)
+def test_a_kernel_that_would_strand_or_expose_the_host_is_refused(
+    klab, host, debian_kernel, path, content, message
+):
+    host[0](f"echo '{content}' >{path}; chmod +x {path}")
     result = klab("run", debian_kernel, *host[1], "--kexec", "--command", ":")
-    host[0]("rm /etc/fstab")
+    host[0](f"rm {path}")
     assert result.exit_code == 2
-    assert "could not mount vfat" in result.stderr
-
-
-def test_a_kernel_that_would_lose_the_hosts_firewall_is_refused(klab, host, debian_kernel):
-    host[0]("echo 'echo policy drop' >/usr/sbin/nft; chmod +x /usr/sbin/nft")
-    result = klab("run", debian_kernel, *host[1], "--kexec", "--command", ":")
-    host[0]("rm /usr/sbin/nft")
-    assert result.exit_code == 2
-    assert "could lose its firewall" in result.stderr
+    assert message in result.stderr
 
 
 def test_a_sysctl_that_changes_on_the_host_ends_the_measurement(klab, host, monkeypatch):
@@ -162,4 +165,21 @@ def test_kexec_boots_a_kernel_once_and_the_host_returns_to_its_own(klab_json, ho
     booted = result["samples"][0]["boot_line"]
     assert booted.startswith("console=ttyS0 quiet own=1 ")
     assert booted.endswith(" pti=off rd.luks.key=REDACTED")
+    assert host[0]("cat /proc/cmdline") == "console=ttyS0 quiet own=1"
+
+
+def test_a_host_returns_to_its_own_kernel_when_klab_is_ended_during_a_kexec(
+    klab, host, debian_kernel, monkeypatch
+):
+    real_wait, lines = KexecHost._wait_for_boot, []
+
+    def terminated_at_first(machine, former_line):
+        lines.append(former_line)
+        if len(lines) == 1:
+            signal.raise_signal(signal.SIGTERM)
+        return real_wait(machine, former_line)
+
+    monkeypatch.setattr(KexecHost, "_wait_for_boot", terminated_at_first)
+    assert klab("run", debian_kernel, *host[1], "--kexec", "--command", ":").exit_code == 130
+    assert "klab.boot=" in lines[-1]
     assert host[0]("cat /proc/cmdline") == "console=ttyS0 quiet own=1"
