@@ -21,22 +21,6 @@ from klab.interruption import raise_if_interrupted
 Recipe = Mapping[str, object]
 
 
-def file_digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-def folder_digests(folder: Path) -> dict[str, str]:
-    return {str(path.relative_to(folder)): file_digest(path) for path in folder.rglob("*") if path.is_file()}
-
-
-def content_digest(path: Path) -> str:
-    """Of a file, or of all the files in a folder."""
-    return (
-        hashlib.sha256(_described(folder_digests(path))).hexdigest() if path.is_dir() else file_digest(path)
-    )
-
-
 @dataclass(frozen=True)
 class Cache:
     root: Path

@@ -10,7 +10,8 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from klab import process, progress
-from klab.cache import Cache, file_digest
+from klab.cache import Cache
+from klab.digests import file_digest
 from klab.errors import InputError
 from klab.native import compiled
 from klab.resources import GUEST_SCRIPTS, NATIVE

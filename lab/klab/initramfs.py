@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from klab import process
-from klab.cache import Cache, file_digest
+from klab.cache import Cache
+from klab.digests import file_digest
 from klab.errors import InputError
 from klab.kernel import Kernel, unpack_module
 from klab.scripts import Overlay

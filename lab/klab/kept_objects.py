@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
-from klab.cache import file_digest
+from klab.digests import file_digest
 from klab.kbuild import Kbuild
 from klab.kernel import Kernel
 from klab.named_files import GENERATED_KEY

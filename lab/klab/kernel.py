@@ -10,9 +10,9 @@ from pathlib import Path
 from xopen import xopen
 
 from klab import process, progress
-from klab.cache import file_digest
 from klab.config import KernelConfig, read_config
 from klab.configure import differences
+from klab.digests import file_digest
 from klab.errors import StepError
 from klab.kbuild import PLAIN, Kbuild, Variant
 from klab.named_files import named_file_digests

@@ -3,8 +3,9 @@
 from collections.abc import Set
 from pathlib import Path
 
-from klab.cache import Recipe, file_digest, folder_digests
+from klab.cache import Recipe
 from klab.config import KernelConfig
+from klab.digests import file_digest, folder_digests
 from klab.errors import InputError
 
 _NAMING_OPTIONS = (

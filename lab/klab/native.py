@@ -3,7 +3,8 @@
 from pathlib import Path
 
 from klab import process
-from klab.cache import Cache, file_digest
+from klab.cache import Cache
+from klab.digests import file_digest
 from klab.resources import NATIVE
 
 

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from klab import process, progress
-from klab.cache import Cache, file_digest
+from klab.cache import Cache
+from klab.digests import file_digest
 from klab.errors import InputError, StepError
 from klab.kernel import Kernel, image_release
 from klab.tools import MODPROBE, Need, require

@@ -24,7 +24,7 @@ from pathlib import Path
 import msgspec
 
 from klab import progress
-from klab.cache import file_digest
+from klab.digests import file_digest
 from klab.errors import InputError
 
 _ASIDE = ".unfinished-"

@@ -4,7 +4,8 @@ import shlex
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from klab.cache import Recipe, file_digest
+from klab.cache import Recipe
+from klab.digests import file_digest
 from klab.guest_root import script_prologue, with_libraries, write_files
 from klab.subject import Subject
 from klab.tools import Need, require

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from klab import process, progress
-from klab.cache import Cache, file_digest
+from klab.cache import Cache
+from klab.digests import file_digest
 from klab.errors import InputError, StepError
 
 DISTRIBUTION_SOURCE = Path("/usr/src/linux-source-6.12.tar.xz")

@@ -11,7 +11,7 @@ from elftools.common.exceptions import ELFError
 from elftools.elf.elffile import ELFFile
 from msgspec.structs import replace
 
-from klab.cache import file_digest
+from klab.digests import file_digest
 from klab.errors import InputError
 from klab.kernel import Kernel, unpack_module
 from kpgo.compilers import family_and_release

@@ -6,9 +6,9 @@ from msgspec.structs import replace
 
 from kadvise.output.fix_files import fix_files
 from klab import progress
-from klab.cache import content_digest, file_digest
 from klab.compare import CONFIDENCE
 from klab.config import read_config
+from klab.digests import content_digest, file_digest
 from klab.errors import VerdictError
 from klab.kernel import build_kernel
 from kpgo import output, reference, shipping

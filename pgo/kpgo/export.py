@@ -4,9 +4,9 @@ import shutil
 from pathlib import Path
 
 from kadvise import Advisor
-from klab.cache import folder_digests
 from klab.config import format_config
 from klab.configure import Cause, differing_symbols
+from klab.digests import folder_digests
 from klab.errors import InputError
 from klab.outputs import claim_folder
 from kpgo.output import Built

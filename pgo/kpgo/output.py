@@ -7,7 +7,7 @@ from pathlib import Path
 
 import msgspec
 
-from klab.cache import file_digest
+from klab.digests import file_digest
 from klab.errors import InputError
 from klab.kernel import Kernel
 from klab.outputs import Contents, OutputFolder, claim_folder

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from klab import progress
-from klab.cache import Cache, file_digest
+from klab.cache import Cache
+from klab.digests import file_digest
 from klab.errors import InputError, VerdictError
 from klab.kbuild import Kbuild
 from klab.kept_objects import KeptObjects, kept_objects

@@ -8,8 +8,8 @@ from pathlib import Path
 import msgspec
 
 from klab import progress
-from klab.cache import content_digest
 from klab.config import read_config
+from klab.digests import content_digest
 from klab.errors import VerdictError
 from klab.kbuild import Kbuild, Variant
 from klab.kept_objects import kept_objects

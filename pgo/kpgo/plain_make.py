@@ -4,7 +4,7 @@ import shlex
 import shutil
 from pathlib import Path
 
-from klab.cache import content_digest
+from klab.digests import content_digest
 from klab.resources import KBUILD_WRAPPERS
 from kpgo.compilers import clang_release
 from kpgo.pipeline import Build

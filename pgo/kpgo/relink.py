@@ -11,8 +11,9 @@ from pathlib import Path
 import msgspec
 
 from klab import process, progress, tracer
-from klab.cache import Cache, content_digest, file_digest
+from klab.cache import Cache
 from klab.config import KernelConfig
+from klab.digests import content_digest, file_digest
 from klab.errors import StepError
 from klab.kbuild import Kbuild, Variant
 from klab.kernel import Kernel, build_kernel

@@ -17,7 +17,8 @@ import numpy as np
 from elftools.elf.elffile import ELFFile
 
 from klab import process, progress
-from klab.cache import Cache, file_digest
+from klab.cache import Cache
+from klab.digests import file_digest
 from klab.kernel import Kernel, unpack_module
 from klab.symbols import source_name
 

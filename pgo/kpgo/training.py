@@ -6,8 +6,8 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from klab import progress
-from klab.cache import file_digest
 from klab.config import read_config
+from klab.digests import file_digest
 from klab.errors import VerdictError
 from klab.kbuild import PLAIN, Kbuild
 from klab.kernel import Kernel, build_kernel

@@ -9,7 +9,7 @@ from pathlib import Path
 import msgspec
 
 from klab import process
-from klab.cache import content_digest
+from klab.digests import content_digest
 from klab.kbuild import Kbuild, Variant
 from klab.kernel import Kernel
 from klab.resources import KBUILD_WRAPPERS

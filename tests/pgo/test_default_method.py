@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
-from klab.cache import file_digest
+from klab.digests import file_digest
 from klab.kernel import Kernel
 from kpgo.cli import main
 

@@ -244,14 +244,23 @@ def _held(program: str, argv: Sequence[str]) -> Iterator[tuple[int, Callable[[],
             os.waitpid(pid, 0)
 
 
+def _in_foreground() -> bool:
+    with suppress(OSError), Path("/dev/tty").open("rb") as terminal:
+        return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
+    return False
+
+
 def _run(pid: int, release: Callable[[], object]) -> tuple[int, dict[str, float]]:
     before, start = procfs.counters([pid]), time.monotonic()
     release()
     while True:
-        # Ctrl-C reaches the command too, which decides whether to end.
-        with suppress(KeyboardInterrupt):
+        try:
             os.waitid(os.P_PID, pid, os.WEXITED | os.WNOWAIT)
             break
+        except KeyboardInterrupt:
+            # The command decides whether to end. A terminal's Ctrl-C has reached it already.
+            if not _in_foreground():
+                os.kill(pid, signal.SIGINT)
     elapsed = time.monotonic() - start
     io = procfs.io_counters(pid)
     _, status, rusage = os.wait4(pid, 0)

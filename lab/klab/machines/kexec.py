@@ -13,7 +13,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from klab import process, progress
-from klab.cache import Recipe, file_digest
+from klab.cache import Recipe
+from klab.digests import file_digest
 from klab.errors import InputError, StepError
 from klab.guest_report import CONSOLE
 from klab.initramfs import pack

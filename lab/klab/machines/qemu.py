@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from klab import process
-from klab.cache import Cache, Recipe, file_digest
+from klab.cache import Cache, Recipe
+from klab.digests import file_digest
 from klab.errors import InputError, StepError
 from klab.guest_report import ARCHIVE, CONSOLE, GuestReport
 from klab.guest_root import workload_root

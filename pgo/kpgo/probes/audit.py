@@ -7,7 +7,8 @@ from pathlib import Path
 import msgspec
 
 from klab import progress
-from klab.cache import Cache, content_digest, file_digest
+from klab.cache import Cache
+from klab.digests import content_digest, file_digest
 from klab.kernel import Kernel
 from klab.symbols import source_name
 from kpgo.probes.call_sites import Calls, broken_calls, calls_in

@@ -9,7 +9,8 @@ from pathlib import Path
 import msgspec
 
 from klab import process, progress
-from klab.cache import Cache, file_digest
+from klab.cache import Cache
+from klab.digests import file_digest
 from klab.kernel import Kernel, module_name
 from kpgo.probes.inventory import VMLINUX
 

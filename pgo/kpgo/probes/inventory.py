@@ -10,7 +10,8 @@ from pathlib import Path
 import msgspec
 from elftools.elf.elffile import ELFFile
 
-from klab.cache import Cache, file_digest
+from klab.cache import Cache
+from klab.digests import file_digest
 from klab.kernel import Kernel, module_name, unpack_module
 from kpgo.formats import btf
 

@@ -1,7 +1,9 @@
 """Reads what the real tracers write, and records real processes."""
 
+import os
 import platform
 import shutil
+import signal
 import subprocess
 import sys
 import time
@@ -239,3 +241,15 @@ def test_missing_targets():
         record_command(["no-such-program"])
     with pytest.raises(InputError, match="no running process"):
         record_process(2**30, 1)
+
+
+def test_an_interruption_of_kadvise_alone_reaches_the_command(tmp_path):
+    started, recording = tmp_path / "started", tmp_path / "recording.json"
+    os.mkfifo(started)
+    command = [sys.executable, "-c", "from kadvise.cli import main; main()", "record", "-o", recording, "--"]
+    command += ["sh", "-c", 'echo >"$0"; exec sleep 600', started]
+    with subprocess.Popen(command, start_new_session=True) as kadvise:
+        started.read_text()
+        kadvise.send_signal(signal.SIGINT)
+        assert kadvise.wait(120) == 128 + signal.SIGINT
+    assert recording.stat().st_size
