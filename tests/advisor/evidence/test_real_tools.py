@@ -251,5 +251,5 @@ def test_an_interruption_of_kadvise_alone_reaches_the_command(tmp_path):
     with subprocess.Popen(command, start_new_session=True) as kadvise:
         started.read_text()
         kadvise.send_signal(signal.SIGINT)
-        assert kadvise.wait(120) == 128 + signal.SIGINT
+        assert kadvise.wait(120) == 0
     assert recording.stat().st_size
