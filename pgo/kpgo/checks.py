@@ -29,6 +29,7 @@ _OFFSET = re.compile(r"\+0x[0-9a-f]+| \(section: [^)]*\)")
 _GOOD_MATCH = 0.9  # GCC counts 3% in noinstr code, which it builds without a profile
 _LISTED_FUNCTIONS = 10
 _MOST_GROWTH = 0.1
+_LARGEST_FRAME = 2048  # the kernel's default limit on 64 bits; a config that grew from tinyconfig has 1024
 
 Pair = tuple[Sample, Sample]
 
@@ -139,16 +140,21 @@ def _frames(log: str) -> list[tuple[str, str, str]]:
     return _LARGE_FRAME.findall(log) + from_gcc
 
 
-def large_frames(log_before: str, *logs_after: str) -> Check:
-    """Inlining merges frames. Kbuild treats one past CONFIG_FRAME_WARN as a warning, and so does this."""
+def large_frames(config: KernelConfig, log_before: str, *logs_after: str) -> Check:
+    """Inlining merges frames, and the compiler reports those past CONFIG_FRAME_WARN."""
+    if config.values.get("FRAME_WARN", "0") == "0":
+        return Check("stack frames", "not-applicable", "without CONFIG_FRAME_WARN, their sizes are not known")
     known = {source_name(function) for _, _, function in _frames(log_before)}
-    grown = [
-        f"{source_name(function)}: {size} bytes, limit {limit}"
-        for size, limit, function in dict.fromkeys(_frames("".join(logs_after)))
+    grown = {
+        f"{source_name(function)}: {size} bytes, limit {limit}": int(size)
+        for size, limit, function in _frames("".join(logs_after))
         if source_name(function) not in known
-    ]
+    }
+    if grown and max(grown.values()) > _LARGEST_FRAME:
+        summary = "a frame grew too large for the kernel's stack; --keep-probes stops a function's inlining"
+        return Check("stack frames", "failed", summary, list(grown))
     if grown:
-        return Check("stack frames", "noted", "frames grew past CONFIG_FRAME_WARN", grown)
+        return Check("stack frames", "noted", "frames grew past CONFIG_FRAME_WARN", list(grown))
     return Check("stack frames", "passed", "no frame grew past CONFIG_FRAME_WARN")
 
 
@@ -188,6 +194,6 @@ def is_faster(comparisons: Mapping[str, Comparison], trained: Set[str]) -> Check
     return _check(
         "gain",
         problems,
-        f"{gain}no count is worse on any workload",
+        f"{gain}no count is measurably worse on any workload",
         "the optimized kernel is slower, or shows no gain",
     )

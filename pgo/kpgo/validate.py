@@ -112,7 +112,7 @@ def validate(
         checks.kaslr_is_on(config, all_pairs),
         checks.no_new_bypass(config, *(find_bypasses(kernel, kbuild.cache) for kernel in kernels)),
         checks.no_new_build_warning(*logs),
-        checks.large_frames(*logs),
+        checks.large_frames(config, *logs),
         checks.code_size(*map(function_bytes, kernels)),
         checks.no_new_log_warning(all_pairs),
         probe_checks.probes_fire(entered, build.kept.names),

@@ -6,6 +6,7 @@ from klab.sample import Measurement, Sample
 from kpgo import checks
 
 KASLR = parse_config("CONFIG_RANDOMIZE_BASE=y", "config")
+FRAME_WARN = parse_config("CONFIG_FRAME_WARN=1024", "config")
 
 
 def sample(slide=0, log=(), vulnerabilities=("meltdown:Mitigation: PTI",)):
@@ -57,13 +58,16 @@ def test_a_build_warning_is_new_only_if_its_place_or_number_is():
     ]
 
 
-def test_a_grown_frame_is_noted():
+def test_a_grown_frame_is_noted_and_a_large_one_fails():
     warning = "ld.lld: warning: a.c:4:0: stack frame size (1048) exceeds limit (1024) in function 'grown'"
-    assert checks.large_frames("", warning).problems == ["grown: 1048 bytes, limit 1024"]
-    assert checks.large_frames(warning, warning).outcome == "passed"
+    assert checks.large_frames(FRAME_WARN, "", warning).problems == ["grown: 1048 bytes, limit 1024"]
+    assert checks.large_frames(FRAME_WARN, warning, warning).outcome == "passed"
+    assert checks.large_frames(FRAME_WARN, "", warning).outcome == "noted"
+    assert checks.large_frames(FRAME_WARN, "", warning.replace("1048", "2056")).outcome == "failed"
+    assert checks.large_frames(KASLR, "", "").outcome == "not-applicable"
     from_gcc = "a.c: In function \u2018grown.isra\u2019:\n"
     from_gcc += "a.c:9:1: warning: the frame size of 1048 bytes is larger than 1024 bytes"
-    assert checks.large_frames("", from_gcc).problems == ["grown: 1048 bytes, limit 1024"]
+    assert checks.large_frames(FRAME_WARN, "", from_gcc).problems == ["grown: 1048 bytes, limit 1024"]
 
 
 def test_a_lost_mitigation_fails():

@@ -152,3 +152,11 @@ def test_a_silenced_probe_fails_on_any_workload_and_other_functions_are_listed()
         "fput: entered 1,000 times in the baseline, and 0 now"
     ]
     assert checks.inlined_away({"nginx": lost}, kept).outcome == "passed"
+
+
+def test_a_file_with_a_weak_kept_function_stays_out_of_lto(make_toy, tmp_path):
+    toy = make_toy("clang")
+    variant = toy.variant(toy.train()[0])
+    toy.source.write_text("__attribute__((weak)) int vfs_write(void) { return 1; }")
+    assert toy.compile(tmp_path, variant, "-flto").startswith(b"\x7fELF")
+    assert replace(toy, kept=()).compile(tmp_path, variant, "-flto").startswith(b"BC")

@@ -72,5 +72,8 @@ def inlined(names: Set[str], copies: Copies) -> Iterator[str]:
 def calls_of(binary: Path, names: Set[str], inventory: Inventory) -> Calls:
     # ftrace can call any handler from a function's entry, so such a function has the standard convention.
     traced = {f.symbol for f in inventory.functions if f.has_ftrace_entry}
+    placed = sorted((source_name(f.symbol), f.place) for f in inventory.functions)
+    kept_at = {place: name for name, place in placed if name in names}
+    aliases = {name: kept_at[place] for name, place in placed if place in kept_at}
     with unpacked(binary) as plain:
-        return calls_in(functions_in(plain), names, traced | set(names))
+        return calls_in(functions_in(plain, aliases), names, traced | set(names))

@@ -2,6 +2,7 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Mapping
 from pathlib import Path
 
 from klab import process
@@ -21,8 +22,11 @@ _RELOCATION = re.compile(r"^\t.*\n", re.MULTILINE)
 _DISPLACEMENT_BYTES = 4
 
 
-def functions_in(binary: Path) -> dict[str, str]:
-    """One instruction a line. A branch reads `jmp NAME` to a function's entry, and `jmp .` elsewhere."""
+def functions_in(binary: Path, aliases: Mapping[str, str]) -> dict[str, str]:
+    """One instruction a line. A branch reads `jmp NAME` to a function's entry, and `jmp .` elsewhere.
+
+    objdump picks any of a function's names, and `aliases` gives the one to use.
+    """
     text = process.output_of(["objdump", "-dr", "--no-show-raw-insn", binary])
     parts, labels, section = [], {}, ""
     for heading in _HEADING.finditer(text):
@@ -31,15 +35,18 @@ def functions_in(binary: Path) -> dict[str, str]:
             labels[section, int(heading[2], 16)] = heading[3]
             parts.append(heading)
 
+    def name_of(label: str) -> str:
+        return aliases.get(name := source_name(label), name)
+
     def by_name(branch: re.Match[str]) -> str:
         mnemonic, target, symbol, addend = branch.groups()
         if symbol:
             offset = int(addend or "0", 16) + _DISPLACEMENT_BYTES
             target = labels.get((symbol, offset), "+") if symbol.startswith(".") or offset else symbol
-        return f"{mnemonic} {'.' if '+' in target or target.endswith('.cold') else source_name(target)}"
+        return f"{mnemonic} {'.' if '+' in target or target.endswith('.cold') else name_of(target)}"
 
     bodies: dict[str, str] = defaultdict(str)
     for part in parts:
         code = _BRANCH.sub(by_name, _ADDRESS_AND_PREFIXES.sub("", part[4]))
-        bodies[source_name(part[3])] += f"{_RELOCATION.sub('', code)}{END}\n"
+        bodies[name_of(part[3])] += f"{_RELOCATION.sub('', code)}{END}\n"
     return dict(bodies)
