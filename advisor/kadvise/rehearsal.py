@@ -104,7 +104,6 @@ class Rehearsal:
             return "would not remove the cost, which neither the config nor the boot line asks for"
         if after[rule].paid:
             return "would not remove the cost"
-        # Of a defconfig or a fragment, no more can be known than that the cause which it shows is gone.
         # Of a defconfig or a fragment, no more can be known than that the causes which it shows are gone.
         shown = copy(applied)
         shown.config = replace(applied.config, complete=True)
