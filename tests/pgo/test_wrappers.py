@@ -62,6 +62,13 @@ def test_code_outside_the_kernel_proper_is_left_alone(compile_unit):
     )
 
 
+def test_a_compile_test_that_names_its_output_last_passes_through(tmp_path, llvm):
+    (tmp_path / "unit.c").write_text(SOURCE)
+    command = [KBUILD_WRAPPERS / "kpgo-cc", llvm.tool("clang"), *KERNEL_FLAGS, "-c", "unit.c", "-o", "unit.o"]
+    subprocess.run(command, cwd=tmp_path, env={**os.environ, "KPGO_METHOD": "clang"}, check=True)
+    assert b"__llvm_prf" not in (tmp_path / "unit.o").read_bytes()
+
+
 def test_training_flags_add_line_tables_and_no_instrumentation(compile_unit):
     training = compile_unit(*KERNEL_FLAGS, profiled=False)
     plain = compile_unit(*KERNEL_FLAGS[:-1], profiled=False)
