@@ -158,5 +158,7 @@ def test_a_file_with_a_weak_kept_function_stays_out_of_lto(make_toy, tmp_path):
     toy = make_toy("clang")
     variant = toy.variant(toy.train()[0])
     toy.source.write_text("__attribute__((weak)) int vfs_write(void) { return 1; }")
-    assert toy.compile(tmp_path, variant, "-flto").startswith(b"\x7fELF")
+    native = toy.compile(tmp_path, variant, "-flto")
+    assert native.startswith(b"\x7fELF")
+    assert b".text." not in native
     assert replace(toy, kept=()).compile(tmp_path, variant, "-flto").startswith(b"BC")
