@@ -11,5 +11,6 @@ counters=${output%.o}.gcda
 cp "$KPGO_PROFILE/$counters" "$counters"
 [ "$may_split" ] || set -- -fno-reorder-blocks-and-partition "$@"
 # Calls that were under way when the window opened or closed leave counts that do not add up.
+# In preprocessed C, GCC no longer excuses a macro that compares a value with itself.
 compile_keeping_probes -fprofile-use -fprofile-correction -fprofile-partial-training -ftest-coverage \
-	$(cat "$wrappers/gcc.options") "$@" -Wno-error -Wno-missing-profile -Wno-coverage-mismatch
+	$(cat "$wrappers/gcc.options") "$@" -Wno-error -Wno-missing-profile -Wno-coverage-mismatch -Wno-tautological-compare
