@@ -17,8 +17,8 @@ from typing import NamedTuple
 
 import click
 
-from klab.config import read_config
-from klab.textfile import read_text
+from klab.core.textfile import read_text
+from klab.kernel.config import read_config
 
 KADVISE = Path(sysconfig.get_path("scripts")) / "kadvise"
 MEGABYTE = 1_000_000

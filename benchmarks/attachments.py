@@ -16,13 +16,13 @@ from pathlib import Path
 
 import msgspec
 
-from klab import process
-from klab.cache import Cache
-from klab.kernel import Kernel
+from klab.core import process
+from klab.core.cache import Cache
+from klab.core.tools import Llvm
+from klab.guest.subject import Subject
+from klab.guest.workload import load_job
+from klab.kernel.built import Kernel
 from klab.machines.emulator import RECORDING, Emulator
-from klab.subject import Subject
-from klab.tools import Llvm
-from klab.workload import load_job
 
 SOURCES = Path(__file__).with_suffix("")
 COUNTERS = (

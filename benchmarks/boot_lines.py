@@ -17,14 +17,14 @@ from typing import NamedTuple
 
 from kadvise import Advisor
 from kadvise.evidence.model import Cpu, System
-from klab.cache import Cache
-from klab.config import KernelConfig
-from klab.kernel import Kernel
+from klab.core.cache import Cache
+from klab.guest.subject import Subject
+from klab.guest.workload import command_job
+from klab.kernel.built import Kernel
+from klab.kernel.config import KernelConfig
+from klab.kernel.opening import open_kernel
 from klab.machines.emulator import Emulator
 from klab.machines.qemu import NO_APIC_TIMER
-from klab.open_kernel import open_kernel
-from klab.subject import Subject
-from klab.workload import command_job
 
 INTEL, ZEN_2, ZEN_3 = "Skylake-Server", "EPYC-Rome", "EPYC-Milan"
 VENDORS = {INTEL: "GenuineIntel", ZEN_2: "AuthenticAMD", ZEN_3: "AuthenticAMD"}

@@ -7,18 +7,18 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from klab.bench import Bench
-from klab.builder import Builder
-from klab.cache import Cache
-from klab.compare import compare
-from klab.config import read_config
+from klab.analysis.bench import Bench
+from klab.analysis.compare import compare
+from klab.analysis.reports.common import interval, percent
+from klab.core.cache import Cache
+from klab.guest.metrics import CYCLES, INSTRUCTIONS
+from klab.guest.subject import Subject
+from klab.guest.workload import load_job, with_tests
+from klab.kernel.builder import Builder
+from klab.kernel.config import read_config
 from klab.machines.emulator import Emulator
-from klab.metrics import CYCLES, INSTRUCTIONS
 from klab.pages.document import Block, Table
 from klab.pages.write import print_page
-from klab.reports.common import interval, percent
-from klab.subject import Subject
-from klab.workload import load_job, with_tests
 
 CONFIG = Path(__file__).with_name("causes.config")
 

@@ -10,20 +10,20 @@ from collections import defaultdict
 from collections.abc import Mapping
 from pathlib import Path
 
-from kadvise.advisor import Advisor
-from kadvise.estimate import operation_count
+from kadvise.advice.advisor import Advisor
+from kadvise.advice.estimate import operation_count
+from kadvise.advice.verify import Trial, verify_rules
 from kadvise.evidence.stored import named_workload
 from kadvise.rules.model import SEVERITIES
-from kadvise.verify import Trial, verify_rules
-from klab.bench import Bench
-from klab.builder import Builder
-from klab.cache import Cache
-from klab.compare import compare
+from klab.analysis.bench import Bench
+from klab.analysis.compare import compare
+from klab.core.cache import Cache
+from klab.core.resources import RULES
+from klab.guest.metrics import CYCLES, INSTRUCTIONS
+from klab.guest.subject import Subject
+from klab.guest.workload import Job, load_job, with_tests
+from klab.kernel.builder import Builder
 from klab.machines.emulator import Emulator
-from klab.metrics import CYCLES, INSTRUCTIONS
-from klab.resources import RULES
-from klab.subject import Subject
-from klab.workload import Job, load_job, with_tests
 
 CONFIG = Path(__file__).with_name("causes.config")
 SEEDS = {"lebench": 4, "redis": 6, "apache": 4}  # most of the figures rest on Redis

@@ -15,18 +15,18 @@ from pathlib import Path
 import msgspec
 from twice import METRICS, REFERENCE, print_comparison
 
-from klab.cache import Cache
-from klab.compare import Boots, Verdict, compare
-from klab.kbuild import Kbuild
-from klab.kernel import Kernel, build_kernel
+from klab.analysis.compare import Boots, Verdict, compare
+from klab.core.cache import Cache
+from klab.core.tools import Llvm
+from klab.guest.metrics import CYCLES, INSTRUCTIONS
+from klab.guest.subject import Subject
+from klab.guest.workload import load_job
+from klab.kernel.built import Kernel, build_kernel
+from klab.kernel.kbuild import Kbuild
+from klab.kernel.source import DISTRIBUTION_SOURCE, open_source
 from klab.machines.emulator import Emulator
-from klab.measure import paired_runs
-from klab.metrics import CYCLES, INSTRUCTIONS
-from klab.source import DISTRIBUTION_SOURCE, open_source
-from klab.subject import Subject
-from klab.tools import Llvm
-from klab.workload import load_job
-from kpgo.report import Report
+from klab.machines.measure import paired_runs
+from kpgo.report.model import Report
 
 SEEDS = range(1, 4)
 SERVERS = ("apache", "nginx", "mysql", "postgresql", "redis", "memcached")

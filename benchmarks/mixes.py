@@ -17,13 +17,13 @@ from kadvise.evidence import procfs
 from kadvise.evidence.model import Recording, System
 from kadvise.evidence.record import record_during
 from kadvise.evidence.stored import write_recording
-from klab.cache import Cache
+from klab.core.cache import Cache
+from klab.core.resources import PROFILES
+from klab.guest.subject import Subject
+from klab.guest.workload import Job, load_job, workload_names
 from klab.machines.hardware import DEFAULT_TIMEOUT_SECONDS
 from klab.machines.host import Host
-from klab.measure import paired_runs
-from klab.resources import PROFILES
-from klab.subject import Subject
-from klab.workload import Job, load_job, workload_names
+from klab.machines.measure import paired_runs
 
 LOADS = 10  # enough CPU time for the kernel's tick-based accounting
 _HARNESS = {"sh", "busybox", "chroot", "env", "timeout", "sleep"}

@@ -17,13 +17,13 @@ from pathlib import Path
 
 import numpy as np
 
-from klab.cache import Cache
-from klab.kernel import Kernel
+from klab.core.cache import Cache
+from klab.guest.metrics import CYCLES, INSTRUCTIONS
+from klab.guest.subject import Subject
+from klab.guest.workload import command_job
+from klab.kernel.built import Kernel
+from klab.kernel.source import DISTRIBUTION_SOURCE, open_source
 from klab.machines.emulator import Emulator
-from klab.metrics import CYCLES, INSTRUCTIONS
-from klab.source import DISTRIBUTION_SOURCE, open_source
-from klab.subject import Subject
-from klab.workload import command_job
 
 # How to make each program's input and generated sources, its sources, and its arguments.
 PROGRAMS = {

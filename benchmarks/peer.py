@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from klab.kbuild import Kbuild, Variant
-from klab.kernel import Kernel, build_kernel
+from klab.guest.workload import Job
+from klab.kernel.built import Kernel, build_kernel
+from klab.kernel.kbuild import Kbuild, Variant
 from klab.machines.emulator import Emulator
-from klab.workload import Job
-from kpgo.lto import with_lto
 from kpgo.methods import METHODS
-from kpgo.training import train
-from kpgo.trials import Trial
+from kpgo.methods.lto import with_lto
+from kpgo.methods.training import train
+from kpgo.methods.trials import Trial
 
 DISCRIMINATORS = "-mllvm -enable-fs-discriminator=true -mllvm -improved-fs-discriminator=true"
 

@@ -13,12 +13,12 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
-from klab.cache import Cache
-from klab.kernel import Kernel
+from klab.core.cache import Cache
+from klab.guest.subject import Subject
+from klab.guest.workload import load_job
+from klab.kernel.built import Kernel
 from klab.machines.emulator import Emulator
 from klab.machines.qemu import NO_APIC_TIMER
-from klab.subject import Subject
-from klab.workload import load_job
 
 
 def time_kpgo(output: Path, options: list[str]) -> None:

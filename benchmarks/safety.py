@@ -15,13 +15,13 @@ from pathlib import Path
 
 import msgspec
 
-from klab.cache import Cache
-from klab.kbuild import Kbuild
-from klab.kernel import Kernel
+from klab.core.cache import Cache
+from klab.guest.subject import Subject
+from klab.guest.workload import Job, command_job, load_job
+from klab.kernel.built import Kernel
+from klab.kernel.kbuild import Kbuild
+from klab.kernel.source import DISTRIBUTION_SOURCE, open_source
 from klab.machines.emulator import RECORDING, Emulator
-from klab.source import DISTRIBUTION_SOURCE, open_source
-from klab.subject import Subject
-from klab.workload import Job, command_job, load_job
 from kpgo.probes.kept import built_in_probes
 
 # With their arguments. Tests that spin for seconds of guest time would take the emulator hours.

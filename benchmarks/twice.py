@@ -12,26 +12,26 @@ from typing import Any
 import click
 from peer import build_peer
 
-from klab.cache import Cache
-from klab.compare import Comparison, compare
-from klab.config import read_config
-from klab.configure import configure
-from klab.kbuild import Kbuild
-from klab.kernel import Kernel
+from klab.analysis.compare import Comparison, compare
+from klab.core.cache import Cache
+from klab.core.tools import Llvm
+from klab.guest.metrics import CYCLES, INSTRUCTIONS, METRIC_TITLES
+from klab.guest.subject import Subject
+from klab.guest.workload import Job, load_job
+from klab.kernel.built import Kernel
+from klab.kernel.config import read_config
+from klab.kernel.configure import configure
+from klab.kernel.kbuild import Kbuild
+from klab.kernel.source import DISTRIBUTION_SOURCE, open_source
+from klab.kernel.symbols import function_bytes
 from klab.machines.emulator import CPU, ICACHE_KIB, Emulator
-from klab.measure import paired_runs
-from klab.metrics import CYCLES, INSTRUCTIONS, METRIC_TITLES
-from klab.source import DISTRIBUTION_SOURCE, open_source
-from klab.subject import Subject
-from klab.symbols import function_bytes
-from klab.tools import Llvm
-from klab.workload import Job, load_job
+from klab.machines.measure import paired_runs
+from kpgo.cli.options import DEFAULT_METHOD
+from kpgo.layout.relink import Tracing
 from kpgo.methods import METHODS
-from kpgo.options import DEFAULT_METHOD
-from kpgo.pipeline import optimize
-from kpgo.relink import Tracing
-from kpgo.training import train
-from kpgo.trials import Trial
+from kpgo.methods.training import train
+from kpgo.methods.trials import Trial
+from kpgo.pipeline.optimize import optimize
 
 REFERENCE = Path(__file__).with_name("reference.config")
 METRICS = (INSTRUCTIONS, CYCLES, "taken_branches", "icache_misses")

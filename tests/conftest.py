@@ -3,10 +3,10 @@ from pathlib import Path
 
 import pytest
 
-from klab.cache import Cache
-from klab.kbuild import Kbuild
-from klab.source import DISTRIBUTION_SOURCE, open_source
-from klab.tools import Llvm
+from klab.core.cache import Cache
+from klab.core.tools import Llvm
+from klab.kernel.kbuild import Kbuild
+from klab.kernel.source import DISTRIBUTION_SOURCE, open_source
 
 
 @pytest.fixture(scope="session")

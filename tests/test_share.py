@@ -9,8 +9,8 @@ import click
 import pytest
 
 import kadvise.cli
-import klab.cli
-import kpgo.cli
+import klab.cli.main
+import kpgo.cli.main
 
 SHARE = Path(__file__).parents[1] / "share"
 
@@ -22,7 +22,7 @@ def commands(name, command):
 
 
 def test_every_command_has_a_page_with_every_option():
-    tools = {"kadvise": kadvise.cli.main, "klab": klab.cli.main, "kpgo": kpgo.cli.main}
+    tools = {"kadvise": kadvise.cli.main, "klab": klab.cli.main.main, "kpgo": kpgo.cli.main.main}
     expected = dict(pair for tool in tools.items() for pair in commands(*tool))
     assert {page.stem for page in SHARE.glob("man/man1/*.1")} == set(expected)
     for name, command in expected.items():

@@ -1,10 +1,10 @@
 """Says what a kernel's configuration costs a workload, and writes the fix. See docs/kadvise.md."""
 
-from kadvise.advisor import Advisor
-from kadvise.compare import Diff, diff
-from kadvise.estimate import Estimate
-from kadvise.findings import Finding, Offer
-from kadvise.fix import Fix
-from kadvise.report import Report
+from kadvise.advice.advisor import Advisor
+from kadvise.advice.compare import Diff, diff
+from kadvise.advice.estimate import Estimate
+from kadvise.advice.findings import Finding, Offer
+from kadvise.advice.fix import Fix
+from kadvise.advice.report import Report
 
 __all__ = ["Advisor", "Diff", "Estimate", "Finding", "Fix", "Offer", "Report", "diff"]

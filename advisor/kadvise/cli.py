@@ -7,8 +7,8 @@ from typing import Any
 
 import click
 
-from kadvise import gate
-from kadvise.advisor import Advisor, read_profiles
+from kadvise.advice import gate
+from kadvise.advice.advisor import Advisor, read_profiles
 from kadvise.evidence.merge import merge_workloads
 from kadvise.evidence.stored import encode_recording
 from kadvise.output import json
@@ -18,11 +18,11 @@ from kadvise.output.fix_files import fix_files, fragment
 from kadvise.output.profile_page import profile_page
 from kadvise.output.rule_page import explain_page, index_page, reference_page
 from kadvise.rules.load import load_rules
-from klab import options as lab
-from klab.command import CommandGroup
-from klab.config import ARCHES
+from klab.cli import options as lab
+from klab.cli.command import CommandGroup
+from klab.core.outputs import Contents, claim_file, claim_folder, numbered, paths_among
 from klab.errors import InputError
-from klab.outputs import Contents, claim_file, claim_folder, numbered, paths_among
+from klab.kernel.config import ARCHES
 from klab.pages.write import print_page
 
 _FILE = click.Path(path_type=Path, allow_dash=True, dir_okay=False)
@@ -174,9 +174,9 @@ def verify(config: Path, only: tuple[str, ...], no_rebuild: bool, output_format:
 
     CONFIG is built and booted; a kernel that is already built can stand in for it. Nothing of yours changes.
     """
+    from kadvise.advice.verify import verify_rules
     from kadvise.evidence.stored import workload_names
     from kadvise.output.verify_page import verify_document, verify_page
-    from kadvise.verify import verify_rules
 
     bench = lab.bench_from(options)
     if sum(len(job.measurement_names) for job in bench.jobs) != 1:

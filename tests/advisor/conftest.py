@@ -9,7 +9,7 @@ from kadvise import Advisor
 from kadvise.cli import main
 from kadvise.evidence.model import Recording, System, Workload
 from kadvise.evidence.stored import write_recording
-from klab.config import format_config
+from klab.kernel.config import format_config
 
 _ARCH_SYMBOLS = {"x86_64": "X86_64", "arm64": "ARM64", "loongarch": "LOONGARCH"}
 

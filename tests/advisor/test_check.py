@@ -11,8 +11,8 @@ import pytest
 from markdown_it import MarkdownIt
 
 from kadvise import Advisor, diff
+from kadvise.advice.findings import STATES
 from kadvise.evidence.model import System
-from kadvise.findings import STATES
 
 CONTRACT_RULES = """kpti retpoline slab-freelist-random hardened-usercopy fault-around memcg thp userfaultfd
 forced-context-tracking tlb-layout cpu-idle-states audit-syscall-rules init-on-alloc iommu-strict
@@ -105,8 +105,8 @@ def test_standard_input_and_what_a_check_loads(config):
     *table, modules = result.stdout.decode().splitlines()
     assert any(re.match(r"high +lockdep", line) for line in table)
     own = {name for name in modules.split() if name.startswith(("klab.", "kpgo"))}
-    assert "klab.config" in own
-    assert not {"klab.process", "klab.cache", "kpgo"} & own  # all that builds or boots needs these
+    assert "klab.kernel.config" in own
+    assert not {"klab.core.process", "klab.core.cache", "kpgo"} & own  # all that builds or boots needs these
     assert not {"matplotlib", "numpy", "jinja2", "kconfiglib"} & set(modules.split())
 
 

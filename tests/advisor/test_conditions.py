@@ -1,10 +1,10 @@
 import pytest
 
 from kadvise.evidence.model import Cpu, Syscall, System, Workload
-from kadvise.facts import Facts
 from kadvise.rules.conditions import Condition
+from kadvise.rules.facts import Facts
 from kadvise.rules.load import RuleSet
-from klab.config import KernelConfig
+from klab.kernel.config import KernelConfig
 
 RULES = RuleSet(aliases={"NEW": ("NEW", "OLD")}, define={"on": Condition("ON")})
 VALUES = {"ON": "y", "MOD": "m", "OFF": "n", "OLD": "y", "NEW": "n", "HZ": "1000", "LSM": '"yama,bpf"'}

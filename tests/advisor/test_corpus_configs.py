@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from klab.config import ARCH_OF_NAME, read_config
+from klab.kernel.config import ARCH_OF_NAME, read_config
 
 RULES = "kpti retpoline slab-freelist-random hardened-usercopy memcg userfaultfd forced-context-tracking"
 DEFENCE = re.compile(

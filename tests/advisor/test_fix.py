@@ -4,7 +4,7 @@ import pytest
 
 from kadvise import Advisor
 from kadvise.evidence.model import Syscall
-from klab.config import parse_config, read_config
+from klab.kernel.config import parse_config, read_config
 
 EVERYTHING = "features,hardening,mitigations"
 MIXED = "PROVE_LOCKING USERFAULTFD DEBUG_LIST SLAB_FREELIST_RANDOM MITIGATION_PAGE_TABLE_ISOLATION"

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from klab.choices import choices
-from klab.config import parse_config
-from klab.resources import RULES
+from klab.core.resources import RULES
+from klab.kernel.choices import choices
+from klab.kernel.config import parse_config
 
 
 def run_of(result):

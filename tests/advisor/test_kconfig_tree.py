@@ -3,9 +3,9 @@ import subprocess
 
 import pytest
 
-from kadvise.kconfig_tree import Change, KconfigTree
-from klab.config import format_config, read_config
+from kadvise.advice.kconfig_tree import Change, KconfigTree
 from klab.errors import InputError
+from klab.kernel.config import format_config, read_config
 
 KCONFIG = """\
 config MODULES

@@ -1,9 +1,9 @@
 import pytest
 
+from kadvise.advice.findings import judge
 from kadvise.evidence.model import Audit, Samples, System, Workload
-from kadvise.facts import Facts
-from kadvise.findings import judge
-from klab.config import KernelConfig
+from kadvise.rules.facts import Facts
+from klab.kernel.config import KernelConfig
 
 SWITCHED_AT_RUN_TIME = """TRANSPARENT_HUGEPAGE TRANSPARENT_HUGEPAGE_ALWAYS KSM NUMA FTRACE STACK_TRACER
 LATENCYTOP SCHEDSTATS BPF_SYSCALL BPF_JIT TASK_DELAY_ACCT CPU_FREQ PAGE_OWNER"""

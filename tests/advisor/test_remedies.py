@@ -6,12 +6,12 @@ from dataclasses import replace
 import pytest
 
 from kadvise import Advisor
-from kadvise.dependencies import known_outcome
+from kadvise.advice.dependencies import known_outcome
+from kadvise.advice.fix import CLASSES
+from kadvise.advice.kconfig_tree import KconfigTree
 from kadvise.evidence.model import System
-from kadvise.facts import Facts
-from kadvise.fix import CLASSES
-from kadvise.kconfig_tree import KconfigTree
-from klab.config import format_config, read_config
+from kadvise.rules.facts import Facts
+from klab.kernel.config import format_config, read_config
 
 RETBLEED = """CPU_SUP_INTEL CPU_SUP_AMD MITIGATION_RETPOLINE MITIGATION_RETHUNK MITIGATION_IBRS_ENTRY
 MITIGATION_IBPB_ENTRY MITIGATION_UNRET_ENTRY MITIGATION_CALL_DEPTH_TRACKING"""

@@ -9,7 +9,7 @@ import pytest
 
 from kadvise.evidence.knobs import KNOBS
 from kadvise.rules.load import load_rules
-from klab.config import read_config
+from klab.kernel.config import read_config
 
 RULES = load_rules()
 REMEDIES = [(rule, remedy) for rule in RULES.rules.values() for remedy in rule.remedy]

@@ -5,8 +5,8 @@ import pytest
 from click.testing import CliRunner
 
 from kadvise import Advisor
+from kadvise.advice.verify import Trial, _plan
 from kadvise.cli import main
-from kadvise.verify import Trial, _plan
 from klab.machines.host import Host
 
 

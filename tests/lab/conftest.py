@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
-from klab.cli import main
+from klab.cli.main import main
 
 
 @pytest.fixture
@@ -34,8 +34,8 @@ def stored_results():
 
 @pytest.fixture
 def short_runs(monkeypatch):
-    monkeypatch.setattr("klab.scripts._TIMED_ROUNDS", 1)
-    monkeypatch.setattr("klab.scripts._REPEATS", {"timed": 5})
+    monkeypatch.setattr("klab.guest.scripts._TIMED_ROUNDS", 1)
+    monkeypatch.setattr("klab.guest.scripts._REPEATS", {"timed": 5})
 
 
 @pytest.fixture

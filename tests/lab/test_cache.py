@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from klab.cache import Cache
+from klab.core.cache import Cache
 
 SLOW_FILL = """
 import sys, time

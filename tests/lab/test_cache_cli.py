@@ -6,8 +6,8 @@ import sys
 import pytest
 from click.testing import CliRunner
 
-from klab.cache import Cache
-from klab.cli import main
+from klab.cli.main import main
+from klab.core.cache import Cache
 
 
 @pytest.fixture
@@ -55,7 +55,7 @@ def test_pruning_all_leaves_the_users_own_files(cache):
 
 
 def test_nothing_is_pruned_beside_a_run(cache):
-    script = "from klab.cache import *; print(Cache.default().entry('runs', {}, id), flush=True); input()"
+    script = "from klab.core.cache import *; print(Cache.default().entry('runs', {}, Path.touch)); input()"
     env = os.environ | {"KLAB_CACHE": str(cache.root)}
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with subprocess.Popen([sys.executable, "-c", script], env=env, **pipes) as other:

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from klab.compare import Verdict, compare, difference, overall
-from klab.measure import balanced_orders
-from klab.sample import Measurement, k_best
+from klab.analysis.compare import Verdict, compare, difference, overall
+from klab.guest.sample import Measurement, k_best
+from klab.machines.measure import balanced_orders
 
 BOOTS = np.array([1000.0, 1100, 950, 1020, 990])
 JITTER = np.array([1.001, 0.999, 1.0, 1.002, 0.998])

@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from klab.config import format_config, line_numbers, parse_config
 from klab.errors import InputError
+from klab.kernel.config import format_config, line_numbers, parse_config
 
 WHOLE = """\
 #

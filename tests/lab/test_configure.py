@@ -1,11 +1,11 @@
 import pytest
 
-from klab.config import KernelConfig, parse_config, read_config
-from klab.configure import SERVER_CONFIG, Cause, configure, minimal, require_x86_64
 from klab.errors import InputError
-from klab.kbuild import Kbuild
-from klab.kconfig_index import kconfig_index
-from klab.named_files import named_file_digests, without_absent_keys
+from klab.kernel.config import KernelConfig, parse_config, read_config
+from klab.kernel.configure import SERVER_CONFIG, Cause, configure, minimal, require_x86_64
+from klab.kernel.kbuild import Kbuild
+from klab.kernel.kconfig_index import kconfig_index
+from klab.kernel.named_files import named_file_digests, without_absent_keys
 
 
 def configure_fragment(kbuild, text, **options):

@@ -5,11 +5,11 @@ from pathlib import Path
 
 import pytest
 
-from klab import tracer
+from klab.guest.subject import Subject
+from klab.guest.workload import Job, Load, Workload
+from klab.kernel.opening import open_kernel
+from klab.machines import tracer
 from klab.machines.emulator import Emulator
-from klab.open_kernel import open_kernel
-from klab.subject import Subject
-from klab.workload import Job, Load, Workload
 
 POLL = ("--workload", "lebench", "--test", "poll", "--seeds", "2")
 

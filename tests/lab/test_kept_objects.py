@@ -3,9 +3,9 @@ from dataclasses import replace
 
 import pytest
 
-from klab.cache import Cache
-from klab.configure import SERVER_CONFIG
-from klab.kept_objects import kept_objects
+from klab.core.cache import Cache
+from klab.kernel.configure import SERVER_CONFIG
+from klab.kernel.kept_objects import kept_objects
 
 
 def test_a_generated_key_is_gone_even_after_a_failure_and_make_sees_no_change(kbuild, tmp_path):

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from klab.core.outputs import Contents, claim_file, claim_folder, paths_among
 from klab.errors import InputError
-from klab.outputs import Contents, claim_file, claim_folder, paths_among
 
 CONTENTS = Contents("some command", ["kernel", "report"])
 

@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from klab import process
+from klab.core import process
 from klab.errors import StepError
 
 
@@ -26,7 +26,7 @@ def test_an_outer_make_does_not_leak_in(monkeypatch):
 
 def test_a_child_dies_even_when_we_are_killed(tmp_path):
     script = (
-        "from pathlib import Path; from klab import process;"
+        "from pathlib import Path; from klab.core import process;"
         "process.run(['sh', '-c', 'echo $$ >new; mv new pid; exec sleep 60'], Path('log'))"
     )
     parent = subprocess.Popen([sys.executable, "-c", script], cwd=tmp_path)

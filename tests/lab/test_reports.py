@@ -9,16 +9,16 @@ from unittest.mock import Mock
 
 import pytest
 
-from klab.bisection import Bisection, most_slowed
-from klab.compare import Comparison, Difference, Verdict
-from klab.explain import Setting, cues
-from klab.kernel import Kernel
-from klab.outputs import OutputFile
+from klab.analysis.bisection import Bisection, most_slowed
+from klab.analysis.compare import Comparison, Difference, Verdict
+from klab.analysis.explain import Setting, cues
+from klab.analysis.reports.bisection import bisection_page
+from klab.analysis.results import read_results
+from klab.core.outputs import OutputFile
+from klab.guest.sample import EMULATED, Sample
+from klab.guest.subject import Subject
+from klab.kernel.built import Kernel
 from klab.pages.text import write_text
-from klab.reports.bisection import bisection_page
-from klab.results import read_results
-from klab.sample import EMULATED, Sample
-from klab.subject import Subject
 
 SAME, LESS, MORE = [800, 800, 800], [720, 720, 720], [1600, 1600, 1600]
 FORMATS = ["text", "markdown", "html", "json"]
@@ -151,7 +151,7 @@ def test_build_copies_the_kernel_to_its_output(klab, tmp_path, monkeypatch):
     (tmp_path / "built").mkdir()
     (tmp_path / "built/bzImage").write_text("image")
     builder = Mock(**{"build.return_value": Kernel(tmp_path / "built")})
-    monkeypatch.setattr("klab.options.builder_from", lambda *_: builder)
+    monkeypatch.setattr("klab.cli.options.builder_from", lambda *_: builder)
     assert klab("build", "--output", "new").stdout == "new\n"
     assert (tmp_path / "new/bzImage").read_text() == "image"
 

@@ -12,7 +12,7 @@ from klab.machines.host import Host
 from klab.machines.host_state import read_host_state
 from klab.machines.kexec import KexecHost
 from klab.machines.kvm import Kvm
-from klab.occasion import occasion_for
+from klab.machines.occasion import occasion_for
 
 BOOT_ID, SWAPPINESS = "/proc/sys/kernel/random/boot_id", "/proc/sys/vm/swappiness"
 

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from klab.workload import load_job, workload_names
+from klab.guest.workload import load_job, workload_names
 
 LOCAL = ("run", "--machine", "local", "--seeds", "1")
 

@@ -73,7 +73,7 @@ def test_its_own_network_can_still_be_tuned(in_sandbox):
 def test_it_starts_from_the_systems_network_and_ipc_settings(lab_cache):
     tune = "echo 41 >/proc/sys/net/ipv4/tcp_fin_timeout; echo 4242 >/proc/sys/kernel/msgmax"
     check = "grep -x 41 /proc/sys/net/ipv4/tcp_fin_timeout; grep -x 4242 /proc/sys/kernel/msgmax"
-    klab = [sys.executable, "-c", "from klab.cli import main; main()", *LOCAL, "--command", check]
+    klab = [sys.executable, "-c", "from klab.cli.main import main; main()", *LOCAL, "--command", check]
     system = ["unshare", *(["--map-root-user"] if os.getuid() else []), "--net", "--ipc"]
     env = {**os.environ, "KLAB_CACHE": str(lab_cache.root)}
     result = subprocess.run([*system, "sh", "-ec", f'{tune}; exec "$@"', "sh", *klab], env=env)

@@ -3,7 +3,7 @@ import math
 import numpy as np
 import pytest
 
-from klab.search import find_rises
+from klab.analysis.search import find_rises
 
 
 def search(ratios, broken=(), within=0.1):

@@ -4,11 +4,11 @@ import json
 
 import pytest
 
-from klab.builder import Builder
-from klab.cache import Cache
-from klab.redact import boot_line_recipe, masked_boot_line, masked_option, masked_text
-from klab.series import Differences
-from klab.subject import Subject
+from klab.analysis.series import Differences
+from klab.core.cache import Cache
+from klab.core.redact import boot_line_recipe, masked_boot_line, masked_option, masked_text
+from klab.guest.subject import Subject
+from klab.kernel.builder import Builder
 
 SECRET = "hunter22"
 

@@ -2,12 +2,12 @@ import subprocess
 
 import pytest
 
-from klab.builder import Builder
-from klab.cache import Cache
-from klab.config import parse_config
+from klab.analysis.series import Commits, Differences, commits_between
+from klab.core.cache import Cache
 from klab.errors import InputError
-from klab.series import Commits, Differences, commits_between
-from klab.subject import Subject
+from klab.guest.subject import Subject
+from klab.kernel.builder import Builder
+from klab.kernel.config import parse_config
 
 NOTHING = Subject("", None)
 

@@ -2,9 +2,9 @@ import subprocess
 
 import pytest
 
-from klab.cache import Cache
+from klab.core.cache import Cache
 from klab.errors import InputError
-from klab.source import NOT_SOURCE_MARK, open_source
+from klab.kernel.source import NOT_SOURCE_MARK, open_source
 
 
 @pytest.fixture

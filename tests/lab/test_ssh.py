@@ -10,16 +10,16 @@ from pathlib import Path
 
 import pytest
 
-from klab.guest_root import with_libraries
-from klab.initramfs import append_archive, module_overlay
+from klab.core.tools import QEMU, find_program
+from klab.guest.initramfs import append_archive, module_overlay
+from klab.guest.root import with_libraries
+from klab.guest.scripts import Overlay
+from klab.guest.subject import Subject
+from klab.kernel.opening import open_kernel
 from klab.machines.base import Plan
 from klab.machines.hardware import Hardware
 from klab.machines.kexec import KexecHost
 from klab.machines.network import free_port
-from klab.open_kernel import open_kernel
-from klab.scripts import Overlay
-from klab.subject import Subject
-from klab.tools import QEMU, find_program
 
 pytestmark = [pytest.mark.kernel, pytest.mark.usefixtures("short_runs")]
 
@@ -139,7 +139,14 @@ def test_a_sysctl_that_changes_on_the_host_ends_the_measurement(klab, host, monk
 
 
 def test_a_workload_ends_with_the_connection_to_its_host(host, lab_cache):
-    command = [sys.executable, "-c", "from klab.cli import main; main()", "run", *host[1], "--timeout=900"]
+    command = [
+        sys.executable,
+        "-c",
+        "from klab.cli.main import main; main()",
+        "run",
+        *host[1],
+        "--timeout=900",
+    ]
     env = {**os.environ, "KLAB_CACHE": str(lab_cache.root)}
     with subprocess.Popen([*command, "--command", "sleep 777"], env=env) as klab:
         wait_until(lambda: host[0]("ps | grep 'sleep [7]77'"))

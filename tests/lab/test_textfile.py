@@ -6,9 +6,9 @@ import os
 import pytest
 from xopen import xopen
 
-from klab import textfile
+from klab.core import textfile
+from klab.core.textfile import iter_lines, read_text
 from klab.errors import InputError
-from klab.textfile import iter_lines, read_text
 
 TEXT = "première\n\nlast\n"
 

@@ -8,19 +8,19 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
-from klab import tracer
-from klab.cache import Cache
-from klab.kbuild import Kbuild
-from klab.kernel import Kernel
+from klab.core.cache import Cache
+from klab.core.resources import KBUILD_WRAPPERS
+from klab.guest.subject import Subject
+from klab.guest.workload import load_job
+from klab.kernel.built import Kernel
+from klab.kernel.kbuild import Kbuild
+from klab.kernel.source import Source
+from klab.kernel.symbols import code_symbols
+from klab.machines import tracer
 from klab.machines.emulator import Emulator
-from klab.resources import KBUILD_WRAPPERS
-from klab.source import Source
-from klab.subject import Subject
-from klab.symbols import code_symbols
-from klab.workload import load_job
-from kpgo.cli import main
+from kpgo.cli.main import main
 from kpgo.methods import METHODS
-from kpgo.profile import Origin, Training
+from kpgo.profile.model import Origin, Training
 
 HERE = Path(__file__).parent
 KERNEL_FLAGS = ["-O2", "-fno-pic", "-mcmodel=kernel", "-fno-stack-protector", '-DKBUILD_MODNAME="unit"']

@@ -3,12 +3,12 @@ from dataclasses import replace
 import msgspec
 import pytest
 
-from klab.config import read_config
-from klab.configure import SERVER_CONFIG, configure
+from klab.guest.workload import load_job
+from klab.kernel.config import read_config
+from klab.kernel.configure import SERVER_CONFIG, configure
 from klab.machines.emulator import Emulator
-from klab.workload import load_job
-from kpgo.advice import advise
-from kpgo.trials import Trial
+from kpgo.methods.trials import Trial
+from kpgo.pipeline.advice import advise
 
 
 @pytest.fixture(scope="module")

@@ -1,9 +1,9 @@
 import pytest
 
-from klab.compare import compare
-from klab.config import parse_config
-from klab.sample import Measurement, Sample
-from kpgo import checks
+from klab.analysis.compare import compare
+from klab.guest.sample import Measurement, Sample
+from klab.kernel.config import parse_config
+from kpgo.validate import checks
 
 KASLR = parse_config("CONFIG_RANDOMIZE_BASE=y", "config")
 FRAME_WARN = parse_config("CONFIG_FRAME_WARN=1024", "config")

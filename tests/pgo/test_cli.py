@@ -3,9 +3,9 @@ import shutil
 
 import pytest
 
-from klab.config import read_config
-from klab.configure import resolve
-from kpgo.lto import with_lto
+from klab.kernel.config import read_config
+from klab.kernel.configure import resolve
+from kpgo.methods.lto import with_lto
 
 
 def test_doctor_is_content_with_a_complete_machine(kpgo):

@@ -18,20 +18,21 @@ import pytest
 from click.testing import CliRunner
 
 from kadvise import Advisor
-from klab import tracer
-from klab.cache import Cache
-from klab.config import read_config
+from klab.core.cache import Cache
 from klab.errors import StepError
-from klab.kernel import Kernel
+from klab.guest.subject import Subject
+from klab.guest.workload import command_job, load_job
+from klab.kernel.built import Kernel
+from klab.kernel.config import read_config
+from klab.kernel.symbols import code_symbols
+from klab.machines import tracer
 from klab.machines.emulator import MODULES, RECORDING, Emulator
-from klab.subject import Subject
-from klab.symbols import code_symbols
-from klab.workload import command_job, load_job
-from kpgo import cli, pipeline
+from kpgo.cli import main
 from kpgo.methods import autofdo
+from kpgo.pipeline import optimize
 from kpgo.probes.kept import kept_functions
-from kpgo.report import Report
-from kpgo.stored import read_profile
+from kpgo.profile.stored import read_profile
+from kpgo.report.model import Report
 
 pytestmark = pytest.mark.kernel
 
@@ -49,7 +50,7 @@ def kpgo_build(cache, kernel_tree, config_with, bbr_workload):
         arguments = [command, *training, "--source", kernel_tree, "--config", config]
         arguments += ["--base", "tinyconfig", "--validate", "nginx", "--seeds", "3", "--output", output]
         env = {"KLAB_CACHE": str(cache.root), "KCFLAGS": f"-fdebug-prefix-map={kernel_tree}=/users-own-flag"}
-        return CliRunner().invoke(cli.main, list(map(str, arguments)), env=env, catch_exceptions=False)
+        return CliRunner().invoke(main.main, list(map(str, arguments)), env=env, catch_exceptions=False)
 
     return run
 
@@ -103,10 +104,10 @@ def test_probes_see_every_system_call_and_the_rest_is_listed(output, kpgo_build,
 
 def test_a_kernel_that_inlined_a_kept_function_is_rejected(output, kpgo_build, cache, tmp_path, monkeypatch):
     def told_too_late(*arguments):
-        build = pipeline.optimize(*arguments)
+        build = optimize.optimize(*arguments)
         return replace(build, kept=kept_functions(build.baseline, ["*"], cache))
 
-    monkeypatch.setattr("kpgo.build.optimize", told_too_late)
+    monkeypatch.setattr("kpgo.pipeline.build.optimize", told_too_late)
     assert kpgo_build(tmp_path).exit_code == 1
     checks = {check["name"]: check for check in json.loads((tmp_path / "report.json").read_text())["checks"]}
     assert {name for name in checks if checks[name]["outcome"] == "failed"} == {"probes", "kept functions"}
@@ -202,10 +203,10 @@ def test_the_trace_is_exact_through_thunks_and_kaslr(baseline, training):
 
 def test_a_slower_kernel_is_rejected(output, kpgo_build, tmp_path, monkeypatch):
     def optimize_backwards(*arguments):
-        build = pipeline.optimize(*arguments)
+        build = optimize.optimize(*arguments)
         return replace(build, baseline=build.optimized, optimized=build.baseline)
 
-    monkeypatch.setattr("kpgo.build.optimize", optimize_backwards)
+    monkeypatch.setattr("kpgo.pipeline.build.optimize", optimize_backwards)
     result = kpgo_build(tmp_path)
     assert result.exit_code == 1
     assert "slower" in result.stderr
@@ -215,8 +216,8 @@ def test_a_slower_kernel_is_rejected(output, kpgo_build, tmp_path, monkeypatch):
 
 
 def test_a_build_that_ignored_the_profile_is_refused(output, kpgo_build, tmp_path, monkeypatch):
-    check = pipeline.hot_share
-    monkeypatch.setattr(pipeline, "hot_share", lambda _, fitting: check(Kernel(output / "baseline"), fitting))
+    check = optimize.hot_share
+    monkeypatch.setattr(optimize, "hot_share", lambda _, fitting: check(Kernel(output / "baseline"), fitting))
     result = kpgo_build(tmp_path)
     assert result.exit_code == 1
     assert "did not use the profile" in result.stderr

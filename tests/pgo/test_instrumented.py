@@ -7,9 +7,9 @@ import msgspec
 import pytest
 
 from klab.errors import StepError, VerdictError
-from kpgo.formats.counters import read_dump
-from kpgo.pipeline import hot_share
-from kpgo.wrappers import placement_of, with_setting
+from kpgo.methods.wrappers import placement_of, with_setting
+from kpgo.pipeline.optimize import hot_share
+from kpgo.profile.formats.counters import read_dump
 
 methods = pytest.mark.parametrize("method", ["clang", "gcc"])
 

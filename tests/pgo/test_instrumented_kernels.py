@@ -8,18 +8,18 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
-from klab.guest_root import with_libraries
-from klab.initramfs import append_archive, module_overlay
-from klab.kernel import Kernel
+from klab.core.tools import QEMU, find_program
+from klab.guest.initramfs import append_archive, module_overlay
+from klab.guest.metrics import CYCLES
+from klab.guest.root import with_libraries
+from klab.guest.scripts import Overlay
+from klab.guest.subject import Subject
+from klab.guest.workload import load_job, with_tests
+from klab.kernel.built import Kernel
 from klab.machines.emulator import Emulator
 from klab.machines.network import free_port
-from klab.metrics import CYCLES
-from klab.scripts import Overlay
-from klab.subject import Subject
-from klab.tools import QEMU, find_program
-from klab.workload import load_job, with_tests
-from kpgo.cli import main
-from kpgo.stored import read_profile
+from kpgo.cli.main import main
+from kpgo.profile.stored import read_profile
 
 pytestmark = [pytest.mark.kernel, pytest.mark.slow]
 

@@ -8,12 +8,12 @@ from dataclasses import replace
 import pytest
 from msgspec.structs import replace as with_fields
 
-from klab.kernel import Kernel
-from kpgo.probes import checks
-from kpgo.probes.audit import damage_to, lost_entries
+from klab.kernel.built import Kernel
+from kpgo.methods.wrappers import with_setting
 from kpgo.probes.inventory import inventories
 from kpgo.probes.kept import kept_functions
-from kpgo.wrappers import with_setting
+from kpgo.validate import probes
+from kpgo.validate.audit import damage_to, lost_entries
 
 HOOKS = """
 int security_check(int request, int unused) { return 0; }
@@ -97,7 +97,7 @@ def test_kept_functions_stay_whole_and_others_are_listed(make_toy, method, lto):
     symbols = [function.symbol for function in inventories(optimized, kernels.cache)["vmlinux"].functions]
     assert [name for name in symbols if "lookup_fast" in name] == ["lookup_fast"] * (2 if lto else 1)
     assert "security_stub" not in symbols
-    assert checks.inlined_functions(kernels.baseline, optimized, kernels.cache).endswith(
+    assert probes.inlined_functions(kernels.baseline, optimized, kernels.cache).endswith(
         "\nordinary: entry\n"
     )
 
@@ -144,14 +144,14 @@ def test_a_function_needs_its_name_once_and_its_ftrace_and_btf_entries(make_toy)
 def test_a_silenced_probe_fails_on_any_workload_and_other_functions_are_listed():
     before, kept = Counter(vfs_write=1000, fput=1000, vfs_mkdir=3), {"vfs_write", "vfs_mkdir"}
     whole, lost = (before, Counter(vfs_write=990)), (before, Counter(vfs_write=10, fput=1000))
-    assert checks.probes_fire({"redis": whole}, kept).outcome == "passed"
-    assert checks.probes_fire({"redis": whole, "nginx": lost}, kept).problems == [
+    assert probes.probes_fire({"redis": whole}, kept).outcome == "passed"
+    assert probes.probes_fire({"redis": whole, "nginx": lost}, kept).problems == [
         "vfs_write: entered 1,000 times in the baseline, and 10 now, under nginx"
     ]
-    assert checks.inlined_away({"redis": whole}, kept).problems == [
+    assert probes.inlined_away({"redis": whole}, kept).problems == [
         "fput: entered 1,000 times in the baseline, and 0 now"
     ]
-    assert checks.inlined_away({"nginx": lost}, kept).outcome == "passed"
+    assert probes.inlined_away({"nginx": lost}, kept).outcome == "passed"
 
 
 def test_a_file_with_a_weak_kept_function_stays_out_of_lto(make_toy, tmp_path):

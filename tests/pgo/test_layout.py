@@ -6,19 +6,19 @@ from itertools import pairwise
 import pytest
 from msgspec.structs import replace
 
-from klab.cache import Cache
-from klab.config import format_config, parse_config
+from klab.core.cache import Cache
+from klab.guest.workload import load_job
+from klab.kernel.config import format_config, parse_config
+from klab.kernel.symbols import Symbol, parse_symbols
 from klab.machines.emulator import Emulator
 from klab.machines.hardware import Hardware
-from klab.symbols import Symbol, parse_symbols
-from klab.tracer import Trace
-from klab.workload import load_job
-from kpgo import layout
-from kpgo.chains import chain_order
-from kpgo.formats.block_map import Block, MappedFunction, Part, parse_block_map
-from kpgo.profile import Origin, Profile, Training
-from kpgo.relink import Tracing
-from kpgo.wrappers import with_setting
+from klab.machines.tracer import Trace
+from kpgo.layout import flow
+from kpgo.layout.block_map import Block, MappedFunction, Part, parse_block_map
+from kpgo.layout.chains import chain_order
+from kpgo.layout.relink import Tracing
+from kpgo.methods.wrappers import with_setting
+from kpgo.profile.model import Origin, Profile, Training
 
 
 @pytest.mark.parametrize("seed", range(50))
@@ -42,7 +42,7 @@ def mapped(name, *parts):
 # The compiler took block 3 of `serve` for cold, and block 1 for hot.
 FUNCTIONS = [mapped("helper", [0]), mapped("serve", [0, 1, 2], [3]), mapped("twin", [0])]
 STARTS = [("helper", 0x100), ("serve", 0x200), ("serve.cold", 0x300), ("twin", 0x400), ("twin", 0x500)]
-BLOCKS = layout.placed_blocks(FUNCTIONS, [Symbol(name, start, start + 0x100) for name, start in STARTS])
+BLOCKS = flow.placed_blocks(FUNCTIONS, [Symbol(name, start, start + 0x100) for name, start in STARTS])
 # One call in 1,000 falls through all three blocks. The others go by block 3, which calls `helper`.
 TRACE = Trace(
     blocks=[
@@ -58,31 +58,31 @@ TRACE = Trace(
 
 
 def test_a_trace_gives_each_block_its_count_with_what_fell_through():
-    flow, ids = layout.flow_of(TRACE, BLOCKS), [placed.block.id for placed in BLOCKS]
-    assert [(placed.function, flow.counts[n]) for n, placed in enumerate(BLOCKS)] == [
+    found, ids = flow.flow_of(TRACE, BLOCKS), [placed.block.id for placed in BLOCKS]
+    assert [(placed.function, found.counts[n]) for n, placed in enumerate(BLOCKS)] == [
         ("helper", 999),
         *(("serve", count) for count in (1000, 1, 1000, 999)),
     ]
-    transfers = {(ids[a], ids[b]): count for (a, b), count in flow.transfers.items()}
+    transfers = {(ids[a], ids[b]): count for (a, b), count in found.transfers.items()}
     assert transfers == {(0, 3): 999, (3, 2): 999, (0, 1): 1, (1, 2): 1}
-    assert flow.calls == {("serve", "helper"): 999}
+    assert found.calls == {("serve", "helper"): 999}
 
 
 def test_the_hot_path_comes_out_straight_and_a_callee_follows_its_caller(tmp_path):
-    layout.write_layout(BLOCKS, layout.flow_of(TRACE, BLOCKS), tmp_path)
+    flow.write_layout(BLOCKS, flow.flow_of(TRACE, BLOCKS), tmp_path)
     assert (tmp_path / "clusters").read_text() == "v1\nf helper\nc 0\nf serve\nc 0 3 2\n"
     assert (tmp_path / "order").read_text() == "serve\nhelper\n"
 
 
 def test_a_function_that_seldom_ran_is_placed_but_not_rearranged(tmp_path):
-    layout.write_layout(BLOCKS, layout.Flow(Counter({0: 990, 1: 10})), tmp_path)
+    flow.write_layout(BLOCKS, flow.Flow(Counter({0: 990, 1: 10})), tmp_path)
     assert (tmp_path / "clusters").read_text() == "v1\nf helper\nc 0\n"
     assert (tmp_path / "order").read_text() == "helper\nserve\n"
 
 
 def test_workloads_count_by_their_shares_and_not_their_lengths():
-    short, long = layout.Flow(Counter({0: 100})), layout.Flow(Counter({1: 99_900}))
-    assert layout.mixed([(short, 0.75), (long, 0.25)]).counts == {0: 75_000, 1: 25_000}
+    short, long = flow.Flow(Counter({0: 100})), flow.Flow(Counter({1: 99_900}))
+    assert flow.mixed([(short, 0.75), (long, 0.25)]).counts == {0: 75_000, 1: 25_000}
 
 
 def test_only_a_training_that_can_be_repeated_is_traced(tmp_path):
@@ -147,10 +147,10 @@ def test_a_config_with_live_patching_gets_a_layout_without_cold_parts(make_toy, 
     assert not cold_parts(linked)
 
     functions = parse_block_map((linked.objects / ".kpgo-blocks").read_bytes())
-    blocks = layout.placed_blocks(functions, linked.link()[1])
+    blocks = flow.placed_blocks(functions, linked.link()[1])
     [entry] = [placed for placed in blocks if placed.function == "at_boot" and placed.is_entry]
-    layout.write_layout(
-        blocks, layout.flow_of(Trace([(entry.start, entry.start, 5)], []), blocks), tmp_path, False
+    flow.write_layout(
+        blocks, flow.flow_of(Trace([(entry.start, entry.start, 5)], []), blocks), tmp_path, False
     )
     (tmp_path / "fingerprint").write_text((linked.objects / ".kpgo-fingerprint").read_text())
     assert not cold_parts(linked, KPGO_LAYOUT=tmp_path)
@@ -161,10 +161,10 @@ def test_the_linker_takes_a_layout_until_the_code_changes(make_toy, tmp_path):
     linked = Linked(make_toy("clang"))
     _, symbols = linked.link()
     assert b".llvm_bb_addr_map" not in subprocess.check_output(["readelf", "-SW", linked.objects / "vmlinux"])
-    blocks = layout.placed_blocks(parse_block_map((linked.objects / ".kpgo-blocks").read_bytes()), symbols)
+    blocks = flow.placed_blocks(parse_block_map((linked.objects / ".kpgo-blocks").read_bytes()), symbols)
     [entry] = [placed for placed in blocks if placed.function == "at_boot" and placed.is_entry]
     only_at_boot = Trace([(entry.start, entry.start, 5)], [])
-    layout.write_layout(blocks, layout.flow_of(only_at_boot, blocks), tmp_path)
+    flow.write_layout(blocks, flow.flow_of(only_at_boot, blocks), tmp_path)
     (tmp_path / "fingerprint").write_text((linked.objects / ".kpgo-fingerprint").read_text())
 
     def follows_layout(symbols):

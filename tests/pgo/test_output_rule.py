@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from klab.errors import InputError
-from kpgo import output
-from kpgo.stored import read_profile
+from kpgo.profile.stored import read_profile
+from kpgo.ship import output
 
 FROZEN = Path(__file__).with_name("profile-version-1.json")
 

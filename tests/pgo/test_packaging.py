@@ -10,10 +10,10 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
-from klab.digests import file_digest
-from klab.kernel import Kernel
-from klab.source import DISTRIBUTION_SOURCE
-from kpgo.cli import main
+from klab.core.digests import file_digest
+from klab.kernel.built import Kernel
+from klab.kernel.source import DISTRIBUTION_SOURCE
+from kpgo.cli.main import main
 
 pytestmark = [pytest.mark.kernel, pytest.mark.slow]
 

@@ -5,8 +5,8 @@ import subprocess
 import pytest
 
 from klab.errors import InputError
-from kpgo.formats.perf_script import read_script
-from kpgo.hardware import _WATCHED, branch_event
+from kpgo.methods.hardware import _WATCHED, branch_event
+from kpgo.profile.formats.perf_script import read_script
 
 BASE, SLIDE = 0xFFFFFFFF81000000, 0x1A00000
 ASSEMBLY = """

@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
-from kpgo.formats import llvm_counts
-from kpgo.pipeline import hot_share
-from kpgo.stored import read_profile, write_profile
+from kpgo.pipeline.optimize import hot_share
+from kpgo.profile.formats import llvm_counts
+from kpgo.profile.stored import read_profile, write_profile
 
 FROZEN = Path(__file__).with_name("profile-version-1.json")
 SAMPLES = "serve:3000:100\n 1: 1000\n 2: 2000 often:90\nrare:1000:1\n 1: 1000\n"

@@ -7,11 +7,11 @@ from types import SimpleNamespace
 import pytest
 from msgspec.structs import replace
 
-from kpgo import hardware, importing
-from kpgo.binary import ProfiledKernel
-from kpgo.formats.perf_script import Recording
-from kpgo.profile import Origin, Training
-from kpgo.stored import read_profile
+from kpgo.methods import hardware, importing
+from kpgo.methods.binary import ProfiledKernel
+from kpgo.profile.formats.perf_script import Recording
+from kpgo.profile.model import Origin, Training
+from kpgo.profile.stored import read_profile
 
 FROZEN = Path(__file__).with_name("profile-version-1.json")
 

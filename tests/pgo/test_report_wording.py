@@ -5,10 +5,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from klab.compare import Comparison, Difference, Verdict
-from kpgo.html_report import render_html
-from kpgo.report import Boot, Reference, ReferenceGain, Report, WorkloadResult
-from kpgo.summary import print_summary
+from klab.analysis.compare import Comparison, Difference, Verdict
+from kpgo.report.html_report import render_html
+from kpgo.report.model import Boot, Reference, ReferenceGain, Report, WorkloadResult
+from kpgo.report.summary import print_summary
 
 
 def gain(change):

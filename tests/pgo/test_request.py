@@ -5,12 +5,12 @@ from pathlib import Path
 
 import pytest
 
-from klab.config import format_config
-from klab.open_kernel import open_kernel
-from kpgo.cli import build
-from kpgo.profile import Origin, Profile, Training
-from kpgo.request import Request
-from kpgo.trials import VIRTIO
+from klab.kernel.config import format_config
+from klab.kernel.opening import open_kernel
+from kpgo.cli.main import build
+from kpgo.methods.trials import VIRTIO
+from kpgo.pipeline.request import Request
+from kpgo.profile.model import Origin, Profile, Training
 
 DISTRIBUTION = Path(__file__).with_name("distribution.config")
 

@@ -3,11 +3,11 @@ from collections import Counter
 
 import pytest
 
-from klab.cache import Cache
-from klab.config import parse_config
-from klab.kernel import Kernel
-from kpgo.checks import no_new_bypass
-from kpgo.thunks import Bypass, find_bypasses
+from klab.core.cache import Cache
+from klab.kernel.built import Kernel
+from klab.kernel.config import parse_config
+from kpgo.validate.checks import no_new_bypass
+from kpgo.validate.thunks import Bypass, find_bypasses
 
 LISTED = """
 .macro listed sites, branch:vararg

@@ -6,7 +6,7 @@ import subprocess
 import pytest
 from elftools.elf.elffile import ELFFile
 
-from klab.resources import KBUILD_WRAPPERS
+from klab.core.resources import KBUILD_WRAPPERS
 
 KERNEL_FLAGS = ["-O2", "-fno-pic", "-mcmodel=kernel", '-DKBUILD_MODNAME="unit"']
 

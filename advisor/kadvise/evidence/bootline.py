@@ -4,7 +4,7 @@ import re
 
 from kadvise.evidence.grub import grub_boot_line, is_grub_defaults
 from kadvise.evidence.model import System
-from klab.boot_line import boot_words
+from klab.core.boot_line import boot_words
 from klab.errors import InputError
 
 _LOGGED = re.compile(r"(?:Kernel command line|Command line):(.*)")

@@ -12,8 +12,8 @@ from kadvise.evidence.cpu import parse_cpuinfo
 from kadvise.evidence.knobs import KNOBS, selected
 from kadvise.evidence.model import Audit, System
 from kadvise.evidence.sysctl import dotted
+from klab.core.textfile import read_text
 from klab.errors import InputError
-from klab.textfile import read_text
 
 _SYSCTLS = ("kernel/*", "vm/*", "fs/*", "debug/*", "net/core/*", "net/ipv4/*")
 _ACTS_WHEN_READ = "stat_refresh"

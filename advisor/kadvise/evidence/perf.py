@@ -9,8 +9,8 @@ from pathlib import Path
 
 from kadvise.evidence.formats.perf_script import read_perf_script
 from kadvise.evidence.model import Workload
+from klab.core.tools import PERF_ENVIRONMENT
 from klab.errors import InputError
-from klab.tools import PERF_ENVIRONMENT
 
 SCRIPT = ("perf", "script", "--no-inline", "--no-demangle", "--fields=+period")
 

@@ -11,8 +11,8 @@ from kadvise.evidence.formats.fields import plain
 from kadvise.evidence.model import Workload
 from kadvise.evidence.syscalls import mostly_numbers
 from kadvise.evidence.traits import with_facts
+from klab.core.textfile import iter_lines
 from klab.errors import InputError
-from klab.textfile import iter_lines
 
 Reader = Callable[[Iterable[str], str], Workload]
 

@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from kadvise.evidence.model import System
-from klab.redact import shareable_boot_line, shareable_config, shareable_sysctls
+from klab.core.redact import shareable_boot_line, shareable_config, shareable_sysctls
 
 
 def redacted(system: System) -> System:

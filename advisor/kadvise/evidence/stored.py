@@ -6,10 +6,10 @@ from pathlib import Path
 import msgspec
 
 from kadvise.evidence.model import Recording, System, Workload
+from klab.core.resources import PROFILES
+from klab.core.stored import StoredFormat
+from klab.core.textfile import MIB, iter_lines, read_text
 from klab.errors import InputError
-from klab.resources import PROFILES
-from klab.stored import StoredFormat
-from klab.textfile import MIB, iter_lines, read_text
 
 _LIMIT = 128 * MIB
 _FORMAT = StoredFormat("kadvise_recording", 1)

@@ -10,8 +10,8 @@ from kadvise.evidence.cpu import parse_vulnerabilities
 from kadvise.evidence.formats.fields import plain
 from kadvise.evidence.model import System
 from kadvise.evidence.sysctl import parse_sysctls
+from klab.core.textfile import read_text
 from klab.errors import InputError
-from klab.textfile import read_text
 
 
 def read_cmdline(path: Path) -> System:

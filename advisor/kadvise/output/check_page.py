@@ -4,12 +4,12 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 
-from kadvise.estimate import at_least
-from kadvise.findings import STATES, Finding, Offer
+from kadvise.advice.estimate import at_least
+from kadvise.advice.findings import STATES, Finding, Offer
+from kadvise.advice.report import Report
 from kadvise.output import wording
 from kadvise.output.profile_page import workload_charts, workload_name
 from kadvise.output.wording import joined, present
-from kadvise.report import Report
 from kadvise.rules.model import SEVERITIES
 from klab.pages.document import Bar, Block, Chart, Fields, Heading, Inline, Paragraph, Span, Table
 

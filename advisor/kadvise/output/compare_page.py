@@ -3,10 +3,10 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from kadvise.compare import Change, diff
-from kadvise.findings import Finding
+from kadvise.advice.compare import Change, diff
+from kadvise.advice.findings import Finding
+from kadvise.advice.report import Report
 from kadvise.output import wording
-from kadvise.report import Report
 from kadvise.rules.model import SEVERITIES
 from klab.pages.document import Bar, Block, Chart, Fields, Heading, Inline, Paragraph, Span, Table
 

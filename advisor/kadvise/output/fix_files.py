@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterable, Iterator
 from textwrap import wrap
 
-from kadvise.fix import CLASSES, Fix
+from kadvise.advice.fix import CLASSES, Fix
 from kadvise.output.wording import estimate_label, joined, kernel_name
-from klab.config import format_config
+from klab.kernel.config import format_config
 from klab.pages.document import one_line
 
 FRAGMENT = "kadvise.config"

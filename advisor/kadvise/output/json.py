@@ -5,10 +5,10 @@ from typing import Any
 
 import msgspec
 
-from kadvise.compare import diff
-from kadvise.findings import Finding
+from kadvise.advice.compare import diff
+from kadvise.advice.findings import Finding
+from kadvise.advice.report import Report
 from kadvise.output.wording import slowed_operations
-from kadvise.report import Report
 from kadvise.rules.conditions import Condition
 from kadvise.rules.load import RuleSet
 from kadvise.rules.model import Rule

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from kadvise.estimate import format_range
-from kadvise.findings import describe_remedy
+from kadvise.advice.estimate import format_range
+from kadvise.advice.findings import describe_remedy
 from kadvise.output import wording
 from kadvise.output.wording import joined, present
 from kadvise.rules.conditions import ALWAYS, Condition

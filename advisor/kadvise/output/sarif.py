@@ -8,15 +8,15 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from kadvise.findings import Finding
-from kadvise.gate import unread
+from kadvise.advice.findings import Finding
+from kadvise.advice.gate import unread
+from kadvise.advice.report import Report
 from kadvise.output import wording
-from kadvise.report import Report
 from kadvise.rules.load import RuleSet
 from kadvise.rules.model import Rule
-from klab.config import line_numbers
+from klab.core.textfile import STREAM_LIMIT, read_text
 from klab.errors import InputError
-from klab.textfile import STREAM_LIMIT, read_text
+from klab.kernel.config import line_numbers
 
 _SCHEMA = "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json"
 _LEVELS = {"high": "error", "medium": "warning", "low": "note", "negligible": "note"}

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
+from kadvise.advice.verify import Trial, Verification
 from kadvise.output.wording import estimate_label
-from kadvise.verify import Trial, Verification
-from klab.compare import CONFIDENCE
-from klab.metrics import CYCLES, METRIC_TITLES
+from klab.analysis.compare import CONFIDENCE
+from klab.analysis.reports.common import interval, percent, provenance, verdict
+from klab.guest.metrics import CYCLES, METRIC_TITLES
 from klab.pages.document import Block, Heading, Inline, Paragraph, Table
-from klab.reports.common import interval, percent, provenance, verdict
 
 
 def _rules(trial: Trial) -> list[str]:

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable
 
-from kadvise.estimate import Estimate, format_range
-from kadvise.findings import Finding, Offer
-from kadvise.report import Report
+from kadvise.advice.estimate import Estimate, format_range
+from kadvise.advice.findings import Finding, Offer
+from kadvise.advice.report import Report
 from kadvise.rules.load import RuleSet
 from kadvise.rules.model import Remedy, Rule, Stage, Tradeoff
 from klab.pages.document import Span

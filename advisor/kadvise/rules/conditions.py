@@ -9,8 +9,8 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from kadvise.facts import FUNCTIONS, VARIABLES, Facts, parse_version
-from klab.config import ARCHES
+from kadvise.rules.facts import FUNCTIONS, VARIABLES, Facts, parse_version
+from klab.kernel.config import ARCHES
 
 LENGTH_LIMIT = 2000
 DEPTH_LIMIT = 20

@@ -11,13 +11,13 @@ from typing import TypeVar
 
 import msgspec
 
-from kadvise.boot import word_for
 from kadvise.evidence.bootline import parse_argument
+from kadvise.rules.boot import word_for
 from kadvise.rules.conditions import DEPTH_LIMIT, Condition
 from kadvise.rules.model import Dependency, Operation, Parameter, Rule, RuleFile, Source, tree_source
+from klab.core.resources import RULES
+from klab.core.textfile import read_text
 from klab.errors import InputError
-from klab.resources import RULES
-from klab.textfile import read_text
 
 _Model = TypeVar("_Model")
 _BOOT_TESTS = ("boot", "booted_with", "boot_lists")

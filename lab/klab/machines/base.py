@@ -8,12 +8,12 @@ from pathlib import Path
 
 import msgspec
 
-from klab.cache import Cache, Recipe
-from klab.guest_report import CONSOLE
+from klab.core.cache import Cache, Recipe
+from klab.guest.report import CONSOLE
+from klab.guest.sample import Sample
+from klab.guest.subject import Subject
+from klab.guest.workload import Job
 from klab.machines.host_state import HostState
-from klab.sample import Sample
-from klab.subject import Subject
-from klab.workload import Job
 
 
 @dataclass(frozen=True)

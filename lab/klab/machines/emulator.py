@@ -5,18 +5,19 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Final, Literal
 
-from klab import progress, tracer
-from klab.cache import Cache
+from klab.core import progress
+from klab.core.cache import Cache
+from klab.core.tools import qemu_version
 from klab.errors import InputError
-from klab.kernel import Kernel
+from klab.guest.sample import Sample
+from klab.guest.subject import Subject
+from klab.guest.workload import Job, command_job
+from klab.kernel.built import Kernel
+from klab.kernel.symbols import Symbol, code_symbols, parse_symbols
+from klab.machines import tracer
 from klab.machines.base import Machine, Plan
 from klab.machines.hardware import DEFAULT_TIMEOUT_SECONDS, Hardware
 from klab.machines.qemu import NO_APIC_TIMER, Guest, make_guest
-from klab.sample import Sample
-from klab.subject import Subject
-from klab.symbols import Symbol, code_symbols, parse_symbols
-from klab.tools import qemu_version
-from klab.workload import Job, command_job
 
 CPU = "Skylake-Server"
 ICACHE_KIB: Final = 32

@@ -6,20 +6,20 @@ import tarfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from klab import process
-from klab.cache import Cache
+from klab.core import process
+from klab.core.cache import Cache
+from klab.core.resources import GUEST_SCRIPTS
 from klab.errors import InputError
-from klab.guest_report import ARCHIVE, CONSOLE, GuestReport
-from klab.guest_root import workload_root
+from klab.guest.native import protect_host
+from klab.guest.report import ARCHIVE, CONSOLE, GuestReport
+from klab.guest.root import workload_root
+from klab.guest.sample import Sample
+from klab.guest.scripts import Overlay, settings_script, workload_scripts
+from klab.guest.subject import Subject
+from klab.guest.workload import Job
 from klab.machines.base import Machine, Plan
 from klab.machines.host_state import HostState, read_host_state
 from klab.machines.private_logs import private_logs
-from klab.native import protect_host
-from klab.resources import GUEST_SCRIPTS
-from klab.sample import Sample
-from klab.scripts import Overlay, settings_script, workload_scripts
-from klab.subject import Subject
-from klab.workload import Job
 
 _SSH = ["ssh", "-o", "BatchMode=yes", "-o", "ConnectTimeout=10", "-o", "ServerAliveInterval=15"]
 

@@ -4,8 +4,8 @@ import hashlib
 from collections import defaultdict
 from collections.abc import Mapping
 
-from klab import process
-from klab.resources import GUEST_SCRIPTS
+from klab.core import process
+from klab.core.resources import GUEST_SCRIPTS
 
 HostState = Mapping[str, str]  # by path, a digest of each value, since some values are keys
 

@@ -12,22 +12,22 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from klab import process, progress
-from klab.cache import Recipe
-from klab.digests import file_digest
+from klab.core import process, progress
+from klab.core.cache import Recipe
+from klab.core.digests import file_digest
+from klab.core.interruption import interrupted_by
+from klab.core.redact import boot_line_recipe
+from klab.core.resources import GUEST_SCRIPTS
 from klab.errors import InputError, StepError
-from klab.guest_report import CONSOLE
-from klab.initramfs import pack
-from klab.interruption import interrupted_by
-from klab.kernel import Kernel
+from klab.guest.initramfs import pack
+from klab.guest.report import CONSOLE
+from klab.guest.sample import Sample
+from klab.guest.subject import Subject
+from klab.guest.workload import Job
+from klab.kernel.built import Kernel
 from klab.machines.base import Plan
 from klab.machines.host import Host
 from klab.machines.private_logs import private_logs
-from klab.redact import boot_line_recipe
-from klab.resources import GUEST_SCRIPTS
-from klab.sample import Sample
-from klab.subject import Subject
-from klab.workload import Job
 
 # Ends the host's own boot line, and holds the release that it came with.
 _HOME = "klab.home="

@@ -3,17 +3,17 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from klab import process
-from klab.cache import Cache
+from klab.core import process
+from klab.core.cache import Cache
+from klab.core.tools import BOOT_NEEDS, QEMU, qemu_version, require
 from klab.errors import InputError, StepError
+from klab.guest.sample import Sample
+from klab.guest.subject import Subject
+from klab.guest.workload import Job
 from klab.machines.base import Machine, Plan
 from klab.machines.hardware import Hardware
 from klab.machines.host_state import HostState, read_host_state
 from klab.machines.qemu import make_guest
-from klab.sample import Sample
-from klab.subject import Subject
-from klab.tools import BOOT_NEEDS, QEMU, qemu_version, require
-from klab.workload import Job
 
 _ARGUMENTS = ["-accel", "kvm", "-cpu", "host"]
 _FIRMWARE_SECONDS = 5

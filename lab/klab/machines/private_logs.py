@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from klab import process
+from klab.core import process
+from klab.core.redact import logged_boot_lines, masked_text
 from klab.errors import Error
-from klab.guest_report import ARCHIVE, CONSOLE
-from klab.redact import logged_boot_lines, masked_text
+from klab.guest.report import ARCHIVE, CONSOLE
 
 
 @contextmanager

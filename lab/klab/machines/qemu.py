@@ -7,23 +7,23 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
-from klab import process
-from klab.cache import Cache, Recipe
-from klab.digests import file_digest
+from klab.core import process
+from klab.core.cache import Cache, Recipe
+from klab.core.digests import file_digest
+from klab.core.redact import boot_line_recipe
+from klab.core.textfile import MIB
+from klab.core.tools import BOOT_NEEDS, MKE2FS, QEMU, qemu_version, require
 from klab.errors import InputError, StepError
-from klab.guest_report import ARCHIVE, CONSOLE, GuestReport
-from klab.guest_root import workload_root
-from klab.initramfs import append_archive, module_overlay, root_archive
-from klab.kernel import Kernel
+from klab.guest.initramfs import append_archive, module_overlay, root_archive
+from klab.guest.report import ARCHIVE, CONSOLE, GuestReport
+from klab.guest.root import workload_root
+from klab.guest.scripts import Overlay, audit_overlay, settings_script, workload_scripts
+from klab.guest.subject import Subject
+from klab.guest.workload import Job
+from klab.kernel.built import Kernel
 from klab.machines import network
 from klab.machines.hardware import Hardware
 from klab.machines.private_logs import private_logs
-from klab.redact import boot_line_recipe
-from klab.scripts import Overlay, audit_overlay, settings_script, workload_scripts
-from klab.subject import Subject
-from klab.textfile import MIB
-from klab.tools import BOOT_NEEDS, MKE2FS, QEMU, qemu_version, require
-from klab.workload import Job
 
 # On one CPU, the kernel would otherwise patch out the lock prefixes that every real server pays for.
 # The self-tests of ciphers go on long after the boot.

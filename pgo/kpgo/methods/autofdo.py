@@ -9,21 +9,21 @@ from pathlib import Path
 
 import msgspec
 
-from klab import tracer
-from klab.config import KernelConfig
+from klab.core.tools import Llvm
 from klab.errors import VerdictError
-from klab.kbuild import Kbuild, Variant
-from klab.kernel import Kernel
+from klab.guest.subject import Subject
+from klab.guest.workload import Job
+from klab.kernel.built import Kernel
+from klab.kernel.config import KernelConfig
+from klab.kernel.kbuild import Kbuild, Variant
+from klab.machines import tracer
 from klab.machines.base import Run
 from klab.machines.emulator import MODULES, Emulator
-from klab.subject import Subject
-from klab.tools import Llvm
-from klab.workload import Job
-from kpgo.compilers import llvm_of
-from kpgo.formats import samples
 from kpgo.methods.base import Method
-from kpgo.profile import Function, Origin, Profile, Training
-from kpgo.wrappers import placement_of, wrapped
+from kpgo.methods.wrappers import placement_of, wrapped
+from kpgo.profile.compilers import llvm_of
+from kpgo.profile.formats import samples
+from kpgo.profile.model import Function, Origin, Profile, Training
 
 TRAINING_SEED = 0  # validation counts from 1
 

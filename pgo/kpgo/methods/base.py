@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import ClassVar
 
-from klab.config import KernelConfig
-from klab.kbuild import Kbuild, Variant
-from klab.kernel import Kernel
+from klab.guest.workload import Job
+from klab.kernel.built import Kernel
+from klab.kernel.config import KernelConfig
+from klab.kernel.kbuild import Kbuild, Variant
 from klab.machines.emulator import Emulator
-from klab.workload import Job
-from kpgo.profile import Function, MethodName, Origin, Profile, Training
+from kpgo.profile.model import Function, MethodName, Origin, Profile, Training
 
 
 class Method(ABC):

@@ -5,13 +5,13 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from klab import process
-from klab.kbuild import Kbuild, Variant
-from kpgo.formats import llvm_counts
-from kpgo.formats.counters import Note
+from klab.core import process
+from klab.kernel.kbuild import Kbuild, Variant
 from kpgo.methods.instrumented import Instrumented, worth_using
-from kpgo.profile import Function, Profile
-from kpgo.wrappers import own_options, trained_files
+from kpgo.methods.wrappers import own_options, trained_files
+from kpgo.profile.formats import llvm_counts
+from kpgo.profile.formats.counters import Note
+from kpgo.profile.model import Function, Profile
 
 _LISTED = re.compile(r"^Funcname=(\S+), Hash=(\d+) in building (\S+)$", re.MULTILINE)
 

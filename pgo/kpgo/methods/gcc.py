@@ -8,13 +8,13 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from klab import process
-from klab.kbuild import Kbuild, Variant
-from klab.kernel import Kernel
-from kpgo.formats import gcov
-from kpgo.formats.counters import Note, counters_of
+from klab.core import process
+from klab.kernel.built import Kernel
+from klab.kernel.kbuild import Kbuild, Variant
 from kpgo.methods.instrumented import Instrumented, worth_using
-from kpgo.profile import Function, Profile
+from kpgo.profile.formats import gcov
+from kpgo.profile.formats.counters import Note, counters_of
+from kpgo.profile.model import Function, Profile
 
 
 class Gcc(Instrumented):

@@ -13,18 +13,18 @@ from typing import TypeVar
 import msgspec
 from msgspec.structs import replace
 
-from klab.config import KernelConfig
-from klab.guest_report import CONSOLE
-from klab.kbuild import Kbuild, Variant
-from klab.kernel import Kernel
+from klab.core.stored import StoredFormat
+from klab.guest.report import CONSOLE
+from klab.guest.subject import Subject
+from klab.guest.workload import Job
+from klab.kernel.built import Kernel
+from klab.kernel.config import KernelConfig
+from klab.kernel.kbuild import Kbuild, Variant
 from klab.machines.emulator import RECORDING, Emulator
-from klab.stored import StoredFormat
-from klab.subject import Subject
-from klab.workload import Job
-from kpgo.formats.counters import Note, functions_of, read_dump
 from kpgo.methods.base import Method
-from kpgo.profile import Function, Origin, Profile, Training
-from kpgo.wrappers import noting, wrapped
+from kpgo.methods.wrappers import noting, wrapped
+from kpgo.profile.formats.counters import Note, functions_of, read_dump
+from kpgo.profile.model import Function, Origin, Profile, Training
 
 COUNTERS_FILE = "/proc/kpgo"
 START, STOP = (f"echo {command} >{COUNTERS_FILE}" for command in ("start", "stop"))

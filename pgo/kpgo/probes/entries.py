@@ -4,11 +4,11 @@ import re
 from collections import Counter
 from dataclasses import replace
 
-from klab import tracer
-from klab.kernel import Kernel
+from klab.kernel.built import Kernel
+from klab.kernel.symbols import code_symbols, parse_symbols, source_name
+from klab.machines import tracer
 from klab.machines.base import Run
 from klab.machines.emulator import MODULE_SYMBOLS, Emulator
-from klab.symbols import code_symbols, parse_symbols, source_name
 
 _SPLIT_OFF = re.compile(r"\.(cold|part)\b")
 

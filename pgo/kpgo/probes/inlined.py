@@ -8,10 +8,10 @@ from pathlib import Path
 
 import msgspec
 
-from klab import process, progress
-from klab.cache import Cache
-from klab.digests import file_digest
-from klab.kernel import Kernel, module_name
+from klab.core import process, progress
+from klab.core.cache import Cache
+from klab.core.digests import file_digest
+from klab.kernel.built import Kernel, module_name
 from kpgo.probes.inventory import VMLINUX
 
 _UNSTRIPPED = "unstripped"

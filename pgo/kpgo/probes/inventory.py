@@ -10,10 +10,10 @@ from pathlib import Path
 import msgspec
 from elftools.elf.elffile import ELFFile
 
-from klab.cache import Cache
-from klab.digests import file_digest
-from klab.kernel import Kernel, module_name, unpack_module
-from kpgo.formats import btf
+from klab.core.cache import Cache
+from klab.core.digests import file_digest
+from klab.kernel.built import Kernel, module_name, unpack_module
+from kpgo.probes import btf
 
 VMLINUX = "vmlinux"
 

@@ -6,10 +6,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from klab.cache import Cache
-from klab.kernel import Kernel
-from klab.resources import KBUILD_WRAPPERS
-from klab.symbols import source_name
+from klab.core.cache import Cache
+from klab.core.resources import KBUILD_WRAPPERS
+from klab.kernel.built import Kernel
+from klab.kernel.symbols import source_name
 from kpgo.probes.inventory import Inventory, inventories
 
 KEPT_LIST = "kept-functions"

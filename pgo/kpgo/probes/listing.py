@@ -3,9 +3,9 @@
 import re
 from pathlib import Path
 
+from klab.core.textfile import read_text
 from klab.errors import InputError
-from klab.symbols import source_name
-from klab.textfile import read_text
+from klab.kernel.symbols import source_name
 
 _NAME = r"[A-Za-z_*?][A-Za-z0-9_*?]*(?:\.[a-z]+|\.\d+)*"
 _ADDRESS = r"(?:0x)?[0-9a-f]{16}"

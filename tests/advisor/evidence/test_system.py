@@ -11,8 +11,8 @@ from kadvise.evidence.model import System
 from kadvise.evidence.redact import redacted
 from kadvise.evidence.sysctl import parse_sysctls
 from kadvise.evidence.system import read_vulnerabilities
+from klab.core.resources import RULES
 from klab.errors import InputError
-from klab.resources import RULES
 
 SPECTRE = "Mitigation: Retpolines, RSB filling"
 AUDIT = """\

@@ -1,0 +1,1 @@
+"""Judges rules against evidence, and chooses fixes."""

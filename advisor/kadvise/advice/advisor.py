@@ -1,0 +1,143 @@
+"""Joins the rules with the user's files."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from os import PathLike
+from pathlib import Path
+
+from kadvise.advice.fix import Fix, plan_fix
+from kadvise.advice.report import Report, assess
+from kadvise.advice.waivers import Waiver, read_waivers
+from kadvise.evidence.merge import beside_own, merge_systems, merge_workloads
+from kadvise.evidence.model import System, Workload
+from kadvise.evidence.stored import is_recording, named_workload, read_recording
+from kadvise.rules.facts import Facts, parse_version
+from kadvise.rules.load import load_rules, require_known
+from klab.errors import InputError
+from klab.kernel.config import ARCH_OF_NAME, KernelConfig, parse_config, read_config
+
+File = str | PathLike[str]
+_NO_CONFIG = "The system's kernel config was not found, so most rules are unknown. Name it as an argument."
+
+
+class Advisor:
+    """Reads the rules and the evidence once, for any number of configs. Raises InputError for bad input."""
+
+    def __init__(
+        self,
+        *,
+        workload: str | None = None,
+        profiles: Iterable[File] = (),
+        traits: Iterable[str] = (),
+        cmdline: File | None = None,
+        vulnerabilities: File | None = None,
+        sysctls: Iterable[File] = (),
+        audit_rules: File | None = None,
+        live: bool = False,
+        kernel_version: str | None = None,
+        arch: str | None = None,
+        rule_files: Iterable[File] = (),
+        waivers: File | None = None,
+    ) -> None:
+        if kernel_version is not None and not parse_version(kernel_version):
+            raise InputError(f"{kernel_version!r} is not a kernel version", hint="write it as 6.12 or 6.12.3")
+        require_known("architecture", filter(None, [arch]), ARCH_OF_NAME)
+        self.rules = load_rules(map(Path, rule_files))
+        self._traits = list(traits)
+        require_known("trait", self._traits, self.rules.traits)
+        self._version = _release_number(kernel_version)
+        self._arch = ARCH_OF_NAME.get(arch or "")
+        self._waivers = read_waivers(Path(waivers), self.rules) if waivers else []
+        self._named = named_workload(workload) if workload else None
+        self._profiles = list(profiles)
+        self._workloads: list[Workload] | None = None
+        self._given = _read_system(cmdline, vulnerabilities, list(sysctls), audit_rules)
+        self._running = System()
+        if live:
+            from kadvise.evidence.live import read_live_system
+
+            self._running = read_live_system()
+        self._live = live
+
+    def check(self, config: File | KernelConfig | None = None, booted: System | None = None) -> Report:
+        """Takes a config or a recording; with `live`, None stands for the running kernel."""
+        return assess(self._facts(config, booted), self._waivers)
+
+    def fix(
+        self,
+        config: File | KernelConfig | None = None,
+        allow: Iterable[str] = (),
+        source: File | None = None,
+        keep: Mapping[str, str] | None = None,
+    ) -> Fix:
+        """`allow` holds classes of trade-off and rule ids; `source` is the kernel tree to resolve against.
+
+        `keep` gives a reason by rule id, and protects those rules as a waiver does.
+        """
+        require_known("rule", keep or (), self.rules.rules)
+        waivers = [*self._waivers, *(Waiver(rule, reason) for rule, reason in (keep or {}).items())]
+        facts = self._facts(config)
+        return plan_fix(assess(facts, waivers), facts, allow, Path(source) if source else None)
+
+    def _facts(self, given: File | KernelConfig | None, booted: System | None = None) -> Facts:
+        system, recorded = booted or self._running, []
+        if isinstance(given, KernelConfig):
+            config = given
+        elif given is None:
+            if not self._live:
+                raise InputError("no config was given", hint="name one, or use --live for the running kernel")
+            config, system = _config_of(system, "running kernel")
+        elif is_recording(Path(given)):
+            recording = read_recording(Path(given))
+            config, system = _config_of(recording.system, str(given))
+            recorded = [recording.workload]
+        else:
+            config = read_config(Path(given))
+        config = replace(
+            config,
+            version=self._version or config.version or _release_number(system.kernel_release),
+            arch=self._arch or config.arch or ARCH_OF_NAME.get(system.machine or ""),
+        )
+        if self._workloads is None:
+            # Read only now, since the architecture gives syscall numbers their names.
+            self._workloads = read_profiles(self._profiles, config.arch)
+        workloads = [*recorded, *self._workloads]
+        if self._named:
+            workloads.insert(0, beside_own(self._named, workloads))
+        workload = merge_workloads(workloads) if workloads else None
+        return Facts(self.rules, config, merge_systems([system, *self._given]), workload, self._traits)
+
+
+def read_profiles(paths: Sequence[File], arch: str | None) -> list[Workload]:
+    if not paths:
+        return []
+    from kadvise.evidence.profiles import read_profile
+
+    return [read_profile(Path(path), arch) for path in paths]
+
+
+def _read_system(
+    cmdline: File | None, vulnerabilities: File | None, sysctls: list[File], audit_rules: File | None
+) -> list[System]:
+    if not (cmdline or vulnerabilities or sysctls or audit_rules):
+        return []
+    from kadvise.evidence import system
+
+    readers = [
+        (system.read_cmdline, cmdline),
+        (system.read_vulnerabilities, vulnerabilities),
+        (system.read_audit_rules, audit_rules),
+        *((system.read_sysctls, path) for path in sysctls),
+    ]
+    return [read(Path(path)) for read, path in readers if path]
+
+
+def _config_of(system: System, name: str) -> tuple[KernelConfig, System]:
+    if system.config:
+        return parse_config(system.config, name), system
+    return KernelConfig({}, name=name), merge_systems([system, System(notes=[_NO_CONFIG])])
+
+
+def _release_number(release: str | None) -> str | None:
+    version = parse_version(release or "")
+    return ".".join(map(str, version)) if version else None

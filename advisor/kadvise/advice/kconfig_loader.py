@@ -1,0 +1,184 @@
+"""Loads a kernel tree with the released kconfiglib, whose Kconfig language ends at Linux 5.6."""
+
+import os
+import re
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import chdir, contextmanager
+from pathlib import Path
+from typing import Any
+
+import kconfiglib
+from kconfiglib import AND, EQUAL, NOT, OR
+
+from klab.errors import InputError
+from klab.kernel.config import KernelConfig
+
+TRANSITIONAL = "(transitional)"
+
+# Architecture: its folder under arch/, and its GNU triple.
+_TARGETS = {
+    "x86_64": ("x86", "x86_64-linux-gnu"),
+    "i386": ("x86", "x86_64-linux-gnu"),
+    "arm64": ("arm64", "aarch64-linux-gnu"),
+    "arm": ("arm", "arm-linux-gnueabi"),
+    "riscv": ("riscv", "riscv64-linux-gnu"),
+    "powerpc": ("powerpc", "powerpc64le-linux-gnu"),
+    "s390": ("s390", "s390x-linux-gnu"),
+    "loongarch": ("loongarch", "loongarch64-linux-gnu"),
+}
+_BINUTILS = ("ar", "nm", "objcopy")
+
+
+class Kconfig(kconfiglib.Kconfig):  # type: ignore[misc]
+    given: Mapping[str, str]  # the config's values, in the order of their lines
+
+    def _tokenize(self, line: str) -> Any:
+        keyword = line.partition("#")[0].strip()
+        if keyword == "modules":  # kconfiglib gives MODULES this role by its name
+            line = "\n"
+        elif keyword == "transitional":  # a prompt makes a symbol take its value from the config
+            line = f'prompt "{TRANSITIONAL}"\n'
+        return super()._tokenize(line)
+
+    def _expect_expr_and_eol(self) -> Any:
+        if self._tokens[0] is not kconfiglib._T_DEPENDS:
+            return super()._expect_expr_and_eol()
+        dependency, condition = self._parse_expr(True), self._parse_cond()
+        return dependency if condition is self.y else (OR, dependency, self._equals(condition, self.n))
+
+    def _equals(self, expression: Any, constant: Any) -> Any:
+        """`expression = constant` for y or n, where kconfiglib can compare only symbols."""
+        if not isinstance(expression, tuple):
+            return (EQUAL, expression, constant)
+        operator, *operands = expression
+        if operator == NOT:
+            return self._equals(operands[0], self.y if constant is self.n else self.n)
+        if operator in (AND, OR):
+            joined = AND if (operator == AND) == (constant is self.y) else OR
+            return (joined, *(self._equals(operand, constant) for operand in operands))
+        return expression if constant is self.y else (NOT, expression)
+
+
+class _Choice(kconfiglib.Choice):  # type: ignore[misc]
+    """Since Linux 6.11, a choice avoids members that the config turns off."""
+
+    __slots__ = ()
+
+    def _selection(self) -> Any:
+        given = self.kconfig.given
+        visible = [symbol for symbol in self.syms if symbol.visibility]
+        if self.tri_value != 2 or not visible:
+            return None
+        chosen = [symbol for symbol in visible if given.get(symbol.name) == "y"]
+        unset = [s for s in (self._selection_from_defaults(), *visible) if s and s.name not in given]
+        if len(chosen) == 1 or (unset and not chosen):
+            return (chosen or unset)[0]
+        order = list(given)
+        in_order = sorted(chosen or visible, key=lambda symbol: order.index(symbol.name))
+        return in_order[-1 if chosen else 0]
+
+
+def tree_version(source: Path) -> tuple[int, ...]:
+    makefile = source / "Makefile"
+    text = makefile.read_text(errors="replace") if makefile.is_file() else ""
+    version = re.findall(r"^(?:VERSION|PATCHLEVEL|SUBLEVEL) = (\d+)", text, re.MULTILINE)
+    if len(version) != 3 or not (source / "Kconfig").is_file():
+        raise InputError(
+            f"{source} is not a kernel source tree", hint="unpack the source, and name its top folder"
+        )
+    return tuple(map(int, version))
+
+
+def load_kconfig(source: Path, config: KernelConfig, arch: str) -> Kconfig:
+    """Runs the tree's compiler probes, in a temporary folder because they write where they run."""
+    version = tree_version(source)
+    if arch not in _TARGETS or not (source / "arch" / _TARGETS[arch][0]).is_dir():
+        raise InputError(f"{source} has no architecture {arch}")
+    variables = _toolchain(config, _TARGETS[arch][1]) | {
+        "ARCH": arch,
+        "SRCARCH": _TARGETS[arch][0],
+        "KERNELVERSION": ".".join(map(str, version)),
+        "srctree": "source",  # the probes do not quote it, so the real path stays out of them
+        "PAHOLE": "pahole",
+        "PAHOLE_VERSION": str(_number(config, "PAHOLE_VERSION")),  # newer trees take it from make
+        "PYTHON3": "python3",
+        "RUSTC": "rustc",
+        "BINDGEN": "bindgen",
+        "LC_ALL": "C",
+    }
+    with tempfile.TemporaryDirectory() as scratch:
+        Path(scratch, "source").symlink_to(source.resolve())
+        with chdir(scratch), _environment(variables):
+            try:
+                kconfig = Kconfig("Kconfig", warn=False)
+            except (kconfiglib.KconfigError, OSError) as error:
+                raise InputError(f"cannot load the Kconfig files of {source}: {error}".strip()) from error
+    if version >= (5, 7):
+        _weaken_imply(kconfig)
+    if version >= (6, 11):
+        for choice in kconfig.unique_choices:
+            choice.__class__ = _Choice
+    return kconfig
+
+
+def _weaken_imply(kconfig: Kconfig) -> None:
+    """Since Linux 5.7, `imply` only raises the default, and no longer turns m into y."""
+    for symbol in kconfig.unique_defined_syms:
+        if (implied := symbol.weak_rev_dep) is not kconfig.n:
+            raised = [((OR, value, implied), condition) for value, condition in symbol.defaults]
+            symbol.defaults = [*raised, (implied, symbol.direct_dep)]
+            symbol.weak_rev_dep = kconfig.n
+
+
+def _toolchain(config: KernelConfig, triple: str) -> dict[str, str]:
+    """The installed compiler that is nearest to the config's own."""
+    gcc = _nearest(f"{triple}-gcc", _number(config, "GCC_VERSION"))
+    if not gcc and triple.startswith(os.uname().machine):
+        gcc = _nearest("gcc", _number(config, "GCC_VERSION"))
+    clang = _nearest("clang", _number(config, "CLANG_VERSION"))
+    if gcc and not (clang and config.enabled("CC_IS_CLANG")):
+        prefix = gcc.rpartition("gcc")[0]
+        tools = {"CC": gcc, "CLANG_FLAGS": ""} | {name.upper(): prefix + name for name in ("ld", *_BINUTILS)}
+    elif clang:
+        suffix = clang.removeprefix("clang")
+        bfd = config.enabled("LD_IS_BFD") and shutil.which(f"{triple}-ld")
+        tools = {name.upper(): f"llvm-{name}{suffix}" for name in _BINUTILS} | {
+            "CC": clang,
+            "LD": f"{triple}-ld" if bfd else f"ld.lld{suffix}",
+            "CLANG_FLAGS": f"--target={triple} -fintegrated-as -Werror=unknown-warning-option "
+            "-Werror=ignored-optimization-argument -Werror=option-ignored "
+            "-Werror=unused-command-line-argument",
+        }
+    else:
+        raise InputError(
+            f"Kconfig needs a compiler for {triple}", hint="on Debian: apt install clang lld llvm"
+        )
+    banner = subprocess.run([tools["CC"], "--version"], capture_output=True, text=True, check=False).stdout
+    return tools | {"CC_VERSION_TEXT": banner.partition("\n")[0]}
+
+
+def _number(config: KernelConfig, symbol: str) -> int:
+    value = config.values.get(symbol, "")
+    return int(value) if value.isdecimal() and len(value) < 9 else 0
+
+
+def _nearest(program: str, version: int) -> str | None:
+    names = [f"{program}-{version // 10000}", program, *(f"{program}-{major}" for major in range(40, 4, -1))]
+    return next(filter(shutil.which, names), None)
+
+
+@contextmanager
+def _environment(variables: Mapping[str, str]) -> Iterator[None]:
+    """kconfiglib expands macros from the environment, so the user's own is kept from it."""
+    saved = dict(os.environ)
+    os.environ.clear()
+    os.environ.update({name: saved[name] for name in ("PATH", "HOME", "LD_LIBRARY_PATH") if name in saved})
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        os.environ.clear()
+        os.environ.update(saved)

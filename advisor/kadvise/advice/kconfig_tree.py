@@ -1,0 +1,185 @@
+"""What `make olddefconfig` would make of a fragment merged into a config, and why."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+import kconfiglib
+from kconfiglib import AND, OR, expr_items, expr_str, expr_value, split_expr
+
+from kadvise.advice.dependencies import Outcome
+from kadvise.advice.kconfig_loader import TRANSITIONAL, load_kconfig, tree_version
+from klab.kernel.config import parse_config
+
+Status = Literal["holds", "selected", "blocked", "no-prompt", "choice", "invalid", "unknown"]
+
+_EXAMPLES = 5
+
+
+@dataclass(frozen=True)
+class Line:
+    symbol: str
+    wanted: str
+    value: str
+    status: Status
+    culprits: list[str] = field(default_factory=list)
+    reason: str = ""
+    written: bool = True  # False where the resulting config leaves the symbol out
+
+    @property
+    def holds(self) -> bool:
+        return self.status == "holds"
+
+
+@dataclass(frozen=True)
+class Change:
+    symbol: str
+    before: str
+    after: str
+
+
+@dataclass(frozen=True)
+class Resolution:
+    lines: list[Line]
+    collateral: list[Change]
+    notes: list[str]
+
+
+class KconfigTree:
+    """A source tree with a config loaded. Symbols have no CONFIG_, and values are as in a config."""
+
+    def __init__(self, source: Path, config: str, arch: str) -> None:
+        self._config = parse_config(config, "the config")
+        self._kconfig = load_kconfig(source, self._config, arch)
+        self._baseline = self.values({})
+        self._notes = self._differences(tree_version(source))
+        self._outcomes: dict[tuple[tuple[str, str], ...], Outcome] = {}
+
+    def values(self, fragment: Mapping[str, str]) -> dict[str, str]:
+        """The whole resulting config. As with merge_config.sh, the fragment's lines come last."""
+        given = {name: value for name, value in self._config.values.items() if name not in fragment}
+        self._kconfig.given = given = given | dict(fragment)
+        self._kconfig.unset_values()
+        for name, value in given.items():
+            if symbol := self._defined(name):
+                _assign(symbol, value)
+        return {
+            symbol.name: line.partition("=")[2].rstrip("\n") if line[0] != "#" else "n"
+            for symbol in self._kconfig.unique_defined_syms
+            if (line := symbol.config_string) and not _is_transitional(symbol)
+        }
+
+    def resolve(self, fragment: Mapping[str, str]) -> Resolution:
+        after = self.values(fragment)
+        changes = (
+            Change(name, self._baseline.get(name, "n"), after.get(name, "n"))
+            for name in sorted((self._baseline.keys() | after.keys()) - fragment.keys())
+        )
+        return Resolution(
+            lines=[self._line(name, wanted, after) for name, wanted in fragment.items()],
+            collateral=[change for change in changes if change.before != change.after],
+            notes=list(self._notes),
+        )
+
+    def outcome(self, fragment: Mapping[str, str]) -> Outcome:
+        if (key := tuple(fragment.items())) not in self._outcomes:
+            resolution = self.resolve(fragment)
+            # An option that neither the tree nor the config has is as good as off.
+            lines = [x for x in resolution.lines if x.wanted != x.value or x.symbol in self._config.values]
+            self._outcomes[key] = Outcome(
+                {line.symbol: line.value for line in resolution.lines}
+                | {change.symbol: change.after for change in resolution.collateral},
+                {x.symbol: f"{x.symbol} stays {x.value}: {x.reason}" for x in lines if not x.holds},
+            )
+        return self._outcomes[key]
+
+    def _defined(self, name: str) -> Any:
+        symbol = self._kconfig.syms.get(name)
+        return symbol if symbol is not None and symbol.nodes else None
+
+    def _line(self, name: str, wanted: str, after: Mapping[str, str]) -> Line:
+        symbol, value = self._defined(name), after.get(name, "n")
+        if not symbol:
+            return Line(name, wanted, value, "unknown", [], "this tree has no such option", written=False)
+        status, culprits, reason = ("holds", [], "") if value == wanted else _obstacle(symbol, wanted)
+        return Line(name, wanted, value, status, culprits, reason, written=name in after)
+
+    def _differences(self, version: tuple[int, ...]) -> list[str]:
+        notes = []
+        series = ".".join(map(str, version[:2]))
+        if self._config.version and not f"{self._config.version}.".startswith(f"{series}."):
+            notes.append(f"The config is for Linux {self._config.version}, and the tree is {series}.")
+        lost = [
+            n for n in self._config.values if self._config.enabled(n) and self._baseline.get(n, "n") == "n"
+        ]
+        if lost:
+            compiler = self._baseline.get("CC_VERSION_TEXT", "the installed compiler")
+            notes.append(
+                f"With this tree and {compiler}, olddefconfig alone drops {len(lost)} options "
+                f"({', '.join(lost[:_EXAMPLES])}{', ...' * (len(lost) > _EXAMPLES)})."
+            )
+        return notes
+
+
+def _assign(symbol: Any, value: str) -> None:
+    if symbol.orig_type != kconfiglib.STRING:
+        symbol.set_value(value)
+    elif value.startswith('"'):
+        symbol.set_value(kconfiglib.unescape(value[1:-1]))
+
+
+def _is_transitional(symbol: Any) -> bool:
+    return any(node.prompt and node.prompt[0] == TRANSITIONAL for node in symbol.nodes)
+
+
+def _obstacle(symbol: Any, wanted: str) -> tuple[Status, list[str], str]:
+    level = kconfiglib.STR_TO_TRI.get(wanted, 2)
+    prompts = [node.prompt[1] for node in symbol.nodes if node.prompt]
+    if _is_transitional(symbol):
+        return "no-prompt", [], "it is an old name, kept only to migrate configs"
+    if symbol.user_value is None:
+        return (
+            "invalid",
+            [],
+            f"{wanted} is no value for an option of type {kconfiglib.TYPE_TO_STR[symbol.orig_type]}",
+        )
+    if selectors := _selectors(symbol, level):
+        return (
+            "selected",
+            [s.name for s in selectors],
+            f"selected by {', '.join(map(_with_origin, selectors))}",
+        )
+    if not prompts:
+        active = [part for default in symbol.defaults if expr_value(default[1]) for part in default][:2]
+        return "no-prompt", _names(active), "it has no prompt, and follows other options"
+    if symbol.visibility < max(level, 1) or (symbol.choice and not symbol.choice.visibility):
+        unmet = [term for term in split_expr(prompts[0], AND) if expr_value(term) < max(level, 1)]
+        # A member depends on its choice, whose own prompt holds the conditions.
+        if symbol.choice in unmet:
+            condition = next(node.prompt[1] for node in symbol.choice.nodes if node.prompt)
+            unmet = [
+                t
+                for t in (*unmet, *split_expr(condition, AND))
+                if t is not symbol.choice and not expr_value(t)
+            ]
+        needs = " and ".join(dict.fromkeys(map(expr_str, unmet)))
+        return "blocked", _names(unmet), f"it can be set only with {needs}"
+    if symbol.choice and (chosen := symbol.choice.selection):
+        return "choice", [chosen.name], f"it is one of a choice, which falls on {chosen.name}"
+    return "invalid", [], f"{wanted} is outside its range"
+
+
+def _selectors(symbol: Any, above: int) -> list[Any]:
+    selects = (select for select in split_expr(symbol.rev_dep, OR) if expr_value(select) > above)
+    return list(dict.fromkeys(split_expr(select, AND)[0] for select in selects))
+
+
+def _with_origin(selector: Any) -> str:
+    origins = ", ".join(origin.name for origin in _selectors(selector, 0)[:_EXAMPLES])
+    return f"{selector.name} (itself selected by {origins})" if origins else str(selector.name)
+
+
+def _names(expressions: list[Any]) -> list[str]:
+    items = {item for expression in expressions for item in expr_items(expression)}
+    return sorted(item.name for item in items if isinstance(item, kconfiglib.Symbol) and item.nodes)

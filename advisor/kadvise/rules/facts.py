@@ -1,0 +1,241 @@
+"""What conditions can ask about one kernel, its system and its workload. None means "unknown"."""
+
+import re
+from collections.abc import Callable, Iterable
+from fnmatch import fnmatchcase
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+
+from kadvise.evidence.knobs import KNOBS
+from kadvise.evidence.model import System, Workload
+from kadvise.rules.boot import BootLine, command_line, ignores_boot_loader, with_arguments
+from klab.kernel.config import KernelConfig
+
+if TYPE_CHECKING:
+    from kadvise.rules.conditions import Condition
+    from kadvise.rules.load import RuleSet
+
+_Value = TypeVar("_Value")
+_QUOTED_LENGTH = 200
+_SYSCTLS_ON_BOOT_LINE = (5, 8)
+
+
+def parse_version(text: str) -> tuple[int, ...] | None:
+    """The numbers that start a release such as "6.1.0-18-amd64"."""
+    match = re.match(r"v?(\d{1,4}(?:\.\d{1,6}){1,3})", text.strip())
+    return tuple(map(int, match[1].split("."))) if match else None
+
+
+class Facts:
+    """Keeps a trail of what was asked and answered, from which a finding explains itself."""
+
+    def __init__(
+        self,
+        rules: "RuleSet",
+        config: KernelConfig,
+        system: System,
+        workload: Workload | None = None,
+        traits: Iterable[str] = (),
+    ) -> None:
+        self.rules = rules
+        self.config = config
+        self.system = system
+        self.workload = workload
+        self.traits = frozenset(traits)
+        self.seen: list[str] = []
+        self.missing: list[str] = []
+        self._version = parse_version(config.version or "")
+        self.boot_line = self._read_boot_line(command_line(config, system.cmdline))
+        self.knows_boot_line = system.cmdline is not None or ignores_boot_loader(config)
+
+    def set_module_parameters(self, arguments: Iterable[str]) -> None:
+        """As written to /sys/module, which overrides the boot line however that was made up."""
+        self.boot_line = self._read_boot_line(with_arguments(self.boot_line.text, arguments))
+
+    def spellings(self, symbol: str) -> list[str]:
+        """The names under which this config has the symbol."""
+        return [name for name in self.rules.names(symbol) if name in self.config.values]
+
+    def value(self, symbol: str) -> str | None:
+        values = self.config.values
+        if not (names := self.spellings(symbol)):
+            if self.config.complete:
+                self.seen.append(f"no CONFIG_{symbol}")
+                return "n"
+            self.missing.append(f"CONFIG_{symbol}")
+            return None
+        name = next((name for name in names if values[name] != "n"), names[0])
+        self.seen.append(f"CONFIG_{name}={values[name][:_QUOTED_LENGTH]}")
+        return self.config.string(name) if values[name].startswith('"') else values[name]
+
+    def enabled(self, symbol: str) -> bool | None:
+        return None if (value := self.value(symbol)) is None else value in ("y", "m")
+
+    def disabled(self, symbol: str) -> bool | None:
+        if self.config.complete and not self.spellings(symbol):
+            return False
+        return None if (value := self.value(symbol)) is None else value == "n"
+
+    def defined(self, name: str) -> bool | None:
+        return self.rules.define[name].evaluate(self)
+
+    def version(self) -> tuple[int, ...] | None:
+        self._report(self.config.version, "Linux ", "the kernel version (--kernel-version)")
+        return self._version
+
+    def arch(self) -> str | None:
+        return self._report(self.config.arch, "architecture ", "the architecture (--arch)")
+
+    def boot(self, *arguments: str) -> bool | None:
+        return self._on_boot_line(self.boot_line.sets, arguments)
+
+    def boot_lists(self, *arguments: str) -> bool | None:
+        return self._on_boot_line(self.boot_line.lists, arguments)
+
+    def booted_with(self, *arguments: str) -> bool | None:
+        if (found := self.boot(*arguments)) is not False:
+            return found
+        if not self.knows_boot_line:
+            self.missing.append("the boot line (--cmdline)")
+            return None
+        self.seen.append(f"boot line does not set {' or '.join(arguments)}")
+        return False
+
+    def boot_value(self, name: str) -> str | None:
+        if (value := self.boot_line.value(name)) is not None:
+            self.seen.append(f"boot line sets {name}={value[:_QUOTED_LENGTH]}")
+        return value
+
+    def sysctl(self, name: str) -> str | None:
+        value = self.system.sysctls.get(name)
+        if value is None and (self._version or _SYSCTLS_ON_BOOT_LINE) >= _SYSCTLS_ON_BOOT_LINE:
+            value = self.boot_value(f"sysctl.{name}") or self.boot_value(f"sysctl.{name.replace('.', '/')}")
+        return self._report(value, f"{name} = ", f"{name} (--sysctl)")
+
+    def knob(self, name: str) -> str | None:
+        place = f", in /sys/{KNOBS[name]}" if name in KNOBS else ""
+        options = "--sysctl" if self.system.kernel_release else "--live, --sysctl"
+        return self._report(
+            self.system.knobs.get(name), f"{name} is ", f"the setting {name}{place} ({options})"
+        )
+
+    def cpu(self, vulnerability: str, pattern: str) -> bool | None:
+        line = self.system.vulnerabilities.get(vulnerability)
+        self._report(line, f"{vulnerability}: ", f"the CPU's {vulnerability} status (--vulnerabilities)")
+        return None if line is None else bool(re.search(pattern, line, re.IGNORECASE))
+
+    def cpu_flag(self, *flags: str) -> bool | None:
+        known = self.system.cpu.flags if self.system.cpu else None
+        return self._answer(not known.isdisjoint(flags) if known else None, f"CPU has {flags[0]}", _LSCPU)
+
+    def cpu_field(self, field: str) -> Any:
+        return self._report(getattr(self.system.cpu, field, None), f"CPU {field} ", _LSCPU)
+
+    def audit_rules(self) -> int | None:
+        count = self.system.audit.rules_passed if self.system.audit else None
+        return self._report(count, "audit rules that each syscall passes: ", "audit rules (--audit-rules)")
+
+    def audit_enabled(self) -> int | None:
+        enabled = int(self.system.audit.active) if self.system.audit else None
+        return self._report(enabled, "syscall auditing enabled: ", "audit rules (--audit-rules)")
+
+    def trait(self, *names: str) -> bool:
+        declared = self.traits | (self.workload.facts if self.workload else frozenset())
+        found = [name for name in names if name in declared]
+        self.seen.extend(f"workload has the trait {name}" for name in found)
+        return bool(found)
+
+    def program(self, *patterns: str) -> bool:
+        programs = self.workload.programs if self.workload else []
+        found = [name for name in programs if any(fnmatchcase(name, pattern) for pattern in patterns)]
+        self.seen.extend(f"workload runs {name}" for name in found[:1])
+        return bool(found)
+
+    def calls(self, *syscalls: str) -> bool | None:
+        made = self.workload.calls(syscalls) > 0 if self.workload and self.workload.syscalls else None
+        return self._answer(made, f"workload calls {' or '.join(syscalls)}", _WORKLOAD)
+
+    def rate(self, *syscalls: str) -> float | None:
+        workload = self.workload
+        rate = workload.per_cpu_second(workload.calls(syscalls)) if workload and workload.syscalls else None
+        return self._report(rate, f"{'/'.join(syscalls)} calls per CPU second: ", _WORKLOAD)
+
+    def sampled(self, *functions: str) -> float | None:
+        samples = self.workload.samples if self.workload else None
+        percent = 100 * samples.share(functions) if samples else None
+        return self._report(
+            percent, f"% of samples in {', '.join(functions)}: ", "sampled stacks (--profile)"
+        )
+
+    def bytes_per_read(self) -> float | None:
+        size = self.workload.bytes_per_read if self.workload else None
+        return self._report(size, "bytes per read: ", _WORKLOAD)
+
+    def _read_boot_line(self, text: str) -> BootLine:
+        return BootLine(text, self.rules.parameters, self._holds_unrecorded, self._version)
+
+    def _holds_unrecorded(self, condition: "Condition") -> bool | None:
+        """Which parser a kernel has is no evidence for the finding that is being judged."""
+        trail = self.seen, self.missing
+        self.seen, self.missing = [], []
+        answer = condition.evaluate(self)
+        self.seen, self.missing = trail
+        return answer
+
+    def _on_boot_line(self, test: Callable[[str], bool | None], arguments: tuple[str, ...]) -> bool | None:
+        answer: bool | None = False
+        for argument in arguments if self.boot_line.text else ():
+            if found := test(argument):
+                self.seen.append(f"boot line sets {argument}")
+                return True
+            if found is None:
+                self.missing.append(f"whether this kernel takes {argument} (--kernel-version, --arch)")
+                answer = None
+        return answer
+
+    def _answer(self, answer: bool | None, claim: str, wanted: str) -> bool | None:
+        self._report({True: "yes", False: "no", None: None}[answer], f"{claim}: ", wanted)
+        return answer
+
+    def _report(self, value: _Value, label: str, wanted: str) -> _Value:
+        if value is None:
+            self.missing.append(wanted)
+        else:
+            self.seen.append(f"{label}{round(value, 1) if isinstance(value, float) else value}")
+        return value
+
+
+_LSCPU = "the CPU's model (lscpu, given to --vulnerabilities)"
+_WORKLOAD = "a workload (--profile, --workload)"
+
+
+class Function(NamedTuple):
+    method: Callable[..., Any]
+    is_test: bool
+    arguments: int | None = None  # None: one or more
+
+
+FUNCTIONS = {
+    "boot": Function(Facts.boot, is_test=True),
+    "booted_with": Function(Facts.booted_with, is_test=True),
+    "boot_lists": Function(Facts.boot_lists, is_test=True),
+    "cpu": Function(Facts.cpu, is_test=True, arguments=2),
+    "cpu_flag": Function(Facts.cpu_flag, is_test=True),
+    "trait": Function(Facts.trait, is_test=True),
+    "program": Function(Facts.program, is_test=True),
+    "calls": Function(Facts.calls, is_test=True),
+    "boot_value": Function(Facts.boot_value, is_test=False, arguments=1),
+    "sysctl": Function(Facts.sysctl, is_test=False, arguments=1),
+    "knob": Function(Facts.knob, is_test=False, arguments=1),
+    "rate": Function(Facts.rate, is_test=False),
+    "sampled": Function(Facts.sampled, is_test=False),
+}
+VARIABLES: dict[str, Callable[[Facts], Any]] = {
+    "version": Facts.version,
+    "arch": Facts.arch,
+    "audit_rules": Facts.audit_rules,
+    "audit_enabled": Facts.audit_enabled,
+    "bytes_per_read": Facts.bytes_per_read,
+    "cpu_vendor": lambda facts: facts.cpu_field("vendor"),
+    "cpu_family": lambda facts: facts.cpu_field("family"),
+    "cpu_model": lambda facts: facts.cpu_field("model"),
+}

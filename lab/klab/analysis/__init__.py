@@ -1,0 +1,1 @@
+"""From samples to verdicts, and to the functions, options or commits behind them."""

@@ -1,0 +1,186 @@
+"""The way from one kernel to another, a change at a time: options and boot arguments, or commits."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+from klab.core import process
+from klab.core.redact import masked_option, masked_setting, masked_word
+from klab.errors import InputError, StepError
+from klab.guest.subject import Subject
+from klab.kernel.builder import Builder
+from klab.kernel.built import Kernel
+from klab.kernel.config import KernelConfig, read_config
+from klab.kernel.configure import differences, minimal, resolve
+from klab.kernel.source import Source, version_of
+
+
+class Series(ABC):
+    @abstractmethod
+    def changes(self) -> Sequence[str]: ...
+
+    @abstractmethod
+    def after(self, steps: int) -> Subject:
+        """Builds what the first so many changes give."""
+
+    def describe(self, start: int, end: int) -> list[str]:
+        return list(self.changes()[start:end])
+
+    def inside(self, step: int) -> "Series | None":
+        """The finer changes that one change is made of."""
+        return None
+
+
+def _toggled(setup: Subject, target: Subject, kind: str, name: str) -> Subject:
+    if kind == "boot":
+        return replace(setup, boot=(*setup.boot, name) if name in target.boot else _without(setup.boot, name))
+    if kind == "setting":
+        settings = {path: value for path, value in setup.settings.items() if path != name}
+        return replace(
+            setup, settings=settings | ({name: target.settings[name]} if name in target.settings else {})
+        )
+    return replace(setup, audit_rules=target.audit_rules)
+
+
+def _without(words: Sequence[str], unwanted: str) -> tuple[str, ...]:
+    return tuple(word for word in words if word != unwanted)
+
+
+def _setting_of(setup: Subject, path: str) -> str:
+    return masked_setting(path, setup.settings[path]) if path in setup.settings else "default"
+
+
+def _option_change(symbol: str, before: KernelConfig, after: KernelConfig) -> str:
+    old, new = (masked_option(symbol, config.values.get(symbol, "n")) for config in (before, after))
+    return f"CONFIG_{symbol}: {old} -> {new}"
+
+
+@dataclass(frozen=True)
+class Differences(Series):
+    """Boot arguments and settings come first, since they need no build."""
+
+    builder: Builder
+    setups: tuple[Subject, Subject]
+    configs: tuple[KernelConfig, KernelConfig] | None  # None where both setups have the same kernel
+
+    @cached_property
+    def _setup_changes(self) -> list[tuple[str, str, str]]:
+        before, after = self.setups
+        changes = [("boot", w, f"boot without {masked_word(w)}") for w in before.boot if w not in after.boot]
+        changes += [("boot", w, f"boot with {masked_word(w)}") for w in after.boot if w not in before.boot]
+        changes += [
+            ("setting", path, f"{path}: {_setting_of(before, path)} -> {_setting_of(after, path)}")
+            for path in {**before.settings, **after.settings}
+            if before.settings.get(path) != after.settings.get(path)
+        ]
+        return changes + [("audit", "", "the audit rules")] * (before.audit_rules != after.audit_rules)
+
+    @cached_property
+    def _minimal(self) -> list[dict[str, str]]:
+        """Without what follows from other options, so that a change and its consequences are one step."""
+        return [minimal(self.builder.kbuild(config), config) for config in self.configs or ()]
+
+    @cached_property
+    def _symbols(self) -> list[str]:
+        if not self.configs:
+            return []
+        before, after = self._minimal
+        # Kconfig's own order puts an option before those that it opens.
+        order = dict.fromkeys([*self.configs[1].values, *self.configs[0].values])
+        first, last = (config.values for config in self.configs)
+        changed = differences(first, last) | differences(last, first)
+        return [symbol for symbol in order if before.get(symbol) != after.get(symbol) and symbol in changed]
+
+    def changes(self) -> list[str]:
+        options = [_option_change(symbol, *self.configs) for symbol in self._symbols] if self.configs else []
+        return [*(text for _, _, text in self._setup_changes), *options]
+
+    def after(self, steps: int) -> Subject:
+        setup = self.setups[0]
+        for kind, name, _ in self._setup_changes[:steps]:
+            setup = _toggled(setup, self.setups[1], kind, name)
+        name = f"{steps} of {len(self.changes())} changes"
+        return replace(setup, name=name, kernel=self._kernel(steps, name))
+
+    def _config(self, steps: int) -> KernelConfig | None:
+        taken = self._symbols[: max(0, steps - len(self._setup_changes))]
+        if not self.configs or not taken or taken == self._symbols:
+            return self.configs and self.configs[bool(taken)]
+        before, after = self._minimal
+        # B may turn off an option that A does not even show. Opening its parent must not bring it in.
+        options = {symbol: value for symbol, value in after.items() if symbol not in self._symbols}
+        options |= {symbol: value for symbol, value in before.items() if symbol not in taken}
+        options |= {symbol: after[symbol] for symbol in taken if symbol in after}
+        return read_config(resolve(self.builder.kbuild(self.configs[0]), options))
+
+    def _kernel(self, steps: int, name: str) -> Kernel | None:
+        config = self._config(steps)
+        return self.builder.build(config, name) if config else self.setups[0].kernel
+
+    def describe(self, start: int, end: int) -> list[str]:
+        """All that differs between the two kernels, with the options that followed."""
+        lines = super().describe(start, end)
+        before, after = self._config(start), self._config(end)
+        if before and after:
+            changed = {**differences(after.values, before.values), **differences(before.values, after.values)}
+            named = {line.partition(":")[0] for line in lines}
+            lines += [
+                f"with it {_option_change(s, before, after)}" for s in changed if f"CONFIG_{s}" not in named
+            ]
+        return lines
+
+
+@dataclass(frozen=True)
+class Commits(Series):
+    """First parents only. A merge that turns out to be the cause is searched in its turn."""
+
+    builder: Builder
+    checkout: Path  # a clone of our own: the user's work tree and branches are never touched
+    config: KernelConfig
+    setup: Subject
+    commits: Sequence[str]  # the first is the good one
+
+    def _git(self, *arguments: str) -> str:
+        return process.output_of(["git", "-C", self.checkout, *arguments]).strip()
+
+    def changes(self) -> Sequence[str]:
+        return self.commits[1:]
+
+    def describe(self, start: int, end: int) -> list[str]:
+        return self._git(
+            "log", "--no-walk=unsorted", "--format=%h %s", *self.changes()[start:end]
+        ).splitlines()
+
+    def after(self, steps: int) -> Subject:
+        commit = self.commits[steps]
+        self._git("checkout", "--quiet", "--force", "--detach", commit)
+        source = Source(self.checkout, commit, version_of(self.checkout, self.checkout))
+        # Options come and go between commits, so the config is only brought up to date.
+        kbuild = self.builder.kbuild(self.config, source)
+        config = read_config(resolve(kbuild, self.config.values))
+        return replace(self.setup, name=commit[:12], kernel=self.builder.build(config, commit[:12], source))
+
+    def inside(self, step: int) -> "Commits | None":
+        parents = self._git("rev-parse", f"{self.commits[step]}^@").split()
+        merged = self._git("rev-list", "--first-parent", "--reverse", f"{parents[0]}..{parents[-1]}").split()
+        fork = self._git("rev-parse", f"{merged[0]}^@").split()[:1] if merged else []
+        return replace(self, commits=[*fork, *merged]) if fork else None
+
+
+def commits_between(repository: Path, good: str, bad: str) -> list[str]:
+    def git(*arguments: str) -> list[str]:
+        return process.output_of(["git", "-C", repository, *arguments]).split()
+
+    try:
+        ends = [
+            git("rev-parse", "--verify", "--end-of-options", f"{name}^{{commit}}")[0] for name in (good, bad)
+        ]
+    except StepError as error:
+        raise InputError(f"{good} and {bad} must be commits of {repository}. {error}") from error
+    if not (between := git("rev-list", "--first-parent", "--reverse", "--ancestry-path", "..".join(ends))):
+        raise InputError(
+            f"{bad} does not descend from {good} along first parents", "give the good commit first"
+        )
+    return [ends[0], *between]

@@ -1,0 +1,111 @@
+"""Finished steps, each in a folder named after its recipe."""
+
+import fcntl
+import functools
+import hashlib
+import os
+import shutil
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+import platformdirs
+from filelock import FileLock, Timeout
+
+from klab.core import progress
+from klab.core.interruption import raise_if_interrupted
+from klab.errors import InputError
+
+Recipe = Mapping[str, object]
+
+
+@dataclass(frozen=True)
+class Cache:
+    root: Path
+
+    @staticmethod
+    def default() -> "Cache":
+        return Cache(Path(os.environ.get("KLAB_CACHE") or platformdirs.user_cache_path("klab")).resolve())
+
+    def folder(self, kind: str, recipe: Recipe) -> Path:
+        _held(self.root)
+        return self.root / kind / hashlib.sha256(_described(recipe)).hexdigest()[:16]
+
+    @contextmanager
+    def workspace(self, kind: str, recipe: Recipe) -> Iterator[Path]:
+        """A folder that keeps changing, for one user at a time."""
+        folder = self.folder(kind, recipe)
+        with _locked(folder.with_suffix(".lock")):
+            folder.mkdir(exist_ok=True)
+            _note_use(folder)
+            yield folder
+
+    def entry(self, kind: str, recipe: Recipe, fill: Callable[[Path], None]) -> Path:
+        """The folder that `fill` made for this recipe, now or earlier.
+
+        It is filled aside and renamed into place. After a failure it stays aside, with its logs, until
+        the next attempt.
+        """
+        finished = self.folder(kind, recipe)
+        if finished.is_dir():
+            _note_use(finished)
+            return finished
+        with _locked(finished.with_suffix(".lock")):
+            if not finished.is_dir():
+                unfinished = finished.with_suffix(".partial")
+                if unfinished.exists():
+                    shutil.rmtree(unfinished)
+                unfinished.mkdir()
+                (unfinished / "recipe.json").write_bytes(msgspec.json.format(_described(recipe)))
+                fill(unfinished)
+                unfinished.rename(finished)
+        return finished
+
+    @contextmanager
+    def alone(self) -> Iterator[None]:
+        """Any run may need any entry until it ends, so nothing is removed beside one."""
+        try:
+            fcntl.flock(_held(self.root), fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError as error:
+            raise InputError(f"another run is using {self.root}", "try again when it has ended") from error
+        try:
+            yield
+        finally:
+            fcntl.flock(_held(self.root), fcntl.LOCK_SH)
+
+
+@functools.cache
+def _held(root: Path) -> int:
+    """A shared lock, for as long as this process lives."""
+    root.mkdir(parents=True, exist_ok=True)
+    descriptor = os.open(root, os.O_RDONLY)
+    fcntl.flock(descriptor, fcntl.LOCK_SH)
+    return descriptor
+
+
+def _note_use(folder: Path) -> None:
+    with suppress(PermissionError):  # another user made it
+        os.utime(folder)
+
+
+def _described(recipe: Recipe) -> bytes:
+    return msgspec.json.encode(recipe, order="sorted")
+
+
+@contextmanager
+def _locked(path: Path) -> Iterator[None]:
+    lock = FileLock(path)
+    try:
+        lock.acquire(timeout=2)
+    except Timeout:
+        progress.note(f"Waiting for another run that is making {path.with_suffix('')}")
+    while not lock.is_locked:
+        raise_if_interrupted()
+        with suppress(Timeout):
+            lock.acquire(timeout=1)
+    try:
+        yield
+    finally:
+        lock.release()

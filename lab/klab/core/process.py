@@ -1,0 +1,127 @@
+"""Runs other programs. None of them outlives this process."""
+
+import os
+import shlex
+import signal
+import subprocess
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from tempfile import TemporaryFile
+from typing import Any
+
+from klab.core.interruption import raise_if_interrupted
+from klab.errors import StepError
+
+TAIL_LINES = 25
+_GRACE_SECONDS = 5
+
+Command = Sequence[str | Path]
+
+
+def cpu_count() -> int:
+    return len(os.sched_getaffinity(0))
+
+
+def _tied_to_us(command: Command) -> list[str]:
+    # SIGTERM and not SIGKILL, so that make stops its compilers too.
+    return ["setpriv", "--pdeathsig", "TERM", "--", *map(str, command)]
+
+
+def _environment(extra: Mapping[str, str | None] | None) -> dict[str, str]:
+    """None unsets a variable."""
+    # A make that calls us must not pass its own variables into the kernel's.
+    inherited = {
+        name: value
+        for name, value in os.environ.items()
+        if not name.startswith(("MAKE", "MFLAGS", "KCONFIG_"))
+    }
+    # Kbuild drops LC_ALL, and the checks read its compiler's messages.
+    wanted = {**inherited, "LC_ALL": "C", "LC_MESSAGES": "C", **(extra or {})}
+    return {name: value for name, value in wanted.items() if value is not None}
+
+
+@contextmanager
+def _started(command: Command, **settings: Any) -> Iterator[subprocess.Popen[Any]]:
+    raise_if_interrupted()
+    with subprocess.Popen(_tied_to_us(command), **settings) as child:
+        try:
+            yield child
+        finally:
+            if child.poll() is None:
+                _stop(child)
+
+
+def _stop(child: subprocess.Popen[Any]) -> None:
+    """With all that it has started, since a shell passes no signal on to its linker or compiler."""
+    for number in signal.SIGTERM, signal.SIGKILL:
+        for pid in _family(child.pid):
+            with suppress(ProcessLookupError, PermissionError):
+                os.kill(pid, number)
+        with suppress(subprocess.TimeoutExpired):
+            child.wait(_GRACE_SECONDS)
+            return
+
+
+def _family(ancestor: int) -> list[int]:
+    parents = {}
+    for folder in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError):  # the process has ended meanwhile
+            _state, parent, *_ = (folder / "stat").read_bytes().rpartition(b")")[2].split()
+            parents[int(folder.name)] = int(parent)
+    family = [ancestor]
+    for member in family:
+        family.extend(pid for pid, parent in parents.items() if parent == member)
+    return family
+
+
+def log_text(log: Path) -> str:
+    return log.read_text(errors="replace")
+
+
+def _tail(text: str) -> str:
+    return "\n".join(f"  | {line}" for line in text.splitlines()[-TAIL_LINES:])
+
+
+def failure(summary: str, log: Path, hint: str | None = None) -> StepError:
+    return StepError(f"{summary}. The end of {log}:\n{_tail(log_text(log))}", hint)
+
+
+def output_of(command: Command, *, stdin: str = "", cwd: Path | None = None) -> str:
+    streams = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "errors": "replace"}
+    # A file, because `communicate` sends no more input once it has timed out.
+    with TemporaryFile("w+", errors="replace") as source:
+        source.write(stdin)
+        source.seek(0)
+        with _started(command, stdin=source, cwd=cwd, env=_environment(None), **streams) as child:
+            while child.returncode is None:
+                raise_if_interrupted()
+                with suppress(subprocess.TimeoutExpired):
+                    output, errors = child.communicate(timeout=1)
+    if child.returncode:
+        raise StepError(f"{shlex.join(map(str, command))} failed:\n{_tail(errors or output)}")
+    return str(output)
+
+
+def run(
+    command: Command,
+    log: Path,
+    *,
+    cwd: Path | None = None,
+    env: Mapping[str, str | None] | None = None,
+    each_second: Callable[[], None] = lambda: None,
+    stdin: Path = Path(os.devnull),
+    stdout: Path | None = None,
+) -> None:
+    """Appends the command and its output to the log. `each_second` may raise to stop it."""
+    with log.open("a") as messages, stdin.open() as source, (stdout or log).open("a") as output:
+        print("$", shlex.join(map(str, command)), file=messages, flush=True)
+        streams = {"stdin": source, "stdout": output, "stderr": messages}
+        with _started(command, cwd=cwd, env=_environment(env), **streams) as child:
+            while child.returncode is None:
+                raise_if_interrupted()
+                each_second()
+                with suppress(subprocess.TimeoutExpired):
+                    child.wait(timeout=1)
+    if child.returncode:
+        raise failure(f"{Path(command[0]).name} failed with status {child.returncode}", log)

@@ -1,0 +1,37 @@
+"""JSON that users keep. Its format's version stands in a field that is named after the format."""
+
+import re
+from dataclasses import dataclass
+from typing import TypeVar
+
+import msgspec
+
+from klab.core.textfile import MIB
+from klab.errors import InputError
+
+_Content = TypeVar("_Content")
+
+# Decoding takes up to a hundred times the text's size. These are the bytes that each mark may stand for.
+_DECODED_SIZE = {"{": 500, "[": 80, ",": 40}
+_DECODED_LIMIT = 1024 * MIB
+
+
+@dataclass(frozen=True)
+class StoredFormat:
+    field: str  # starts with the name of the tool
+    version: int
+
+    def version_in(self, text: str) -> int | None:
+        mark = text.lstrip().startswith("{") and re.search(rf'"{self.field}"\s*:\s*(\d{{1,9}})', text)
+        return int(mark[1]) if mark else None
+
+    def decode(self, text: str, content: type[_Content], name: object) -> _Content:
+        if (version := self.version_in(text) or 0) > self.version:
+            tool = self.field.partition("_")[0]
+            raise InputError(f"{name} has format version {version}", f"upgrade {tool} to read it")
+        if sum(text.count(mark) * size for mark, size in _DECODED_SIZE.items()) > _DECODED_LIMIT:
+            raise InputError(f"{name} has more entries than fit the limit of {_DECODED_LIMIT // MIB} MiB")
+        try:
+            return msgspec.json.decode(text, type=content)
+        except (msgspec.DecodeError, RecursionError) as error:
+            raise InputError(f"{name} is damaged: {error}") from error

@@ -1,0 +1,1 @@
+"""What runs on a kernel: workloads, their root file system, and what a run reports."""

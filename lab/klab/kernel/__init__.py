@@ -1,0 +1,1 @@
+"""From a source tree and a config to a built kernel."""

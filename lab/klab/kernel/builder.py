@@ -1,0 +1,70 @@
+"""Builds the kernels that a command names, each on the objects of the one before."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+from klab.core import progress
+from klab.core.cache import Cache
+from klab.core.tools import BUILD_NEEDS, Llvm, Need, option_needs, require
+from klab.errors import InputError
+from klab.kernel.built import Kernel, build_kernel
+from klab.kernel.config import KernelConfig, read_config
+from klab.kernel.configure import Cause, Options, configure, differences, require_x86_64, with_changes
+from klab.kernel.kbuild import Kbuild
+from klab.kernel.source import DISTRIBUTION_SOURCE, Source, open_source
+
+
+@dataclass(frozen=True)
+class Builder:
+    cache: Cache
+    source_path: Path | None = None
+    base: str | None = None  # what a config that is not whole is laid over
+    compiler: str | None = None  # None is the one that the config was made with
+    llvm_release: int | None = None
+    may_lose: frozenset[str] = frozenset()
+    also_needed: tuple[str, ...] = ()
+
+    @cached_property
+    def source(self) -> Source:
+        require([] if self.source_path else [Need(str(DISTRIBUTION_SOURCE), "linux-source-6.12")])
+        return open_source(self.source_path or DISTRIBUTION_SOURCE, self.cache)
+
+    def kbuild(self, config: KernelConfig, source: Source | None = None) -> Kbuild:
+        require_x86_64(config)
+        clang = self.compiler == "clang" or (
+            not self.compiler and (self.llvm_release or config.enabled("CC_IS_CLANG"))
+        )
+        llvm = Llvm.find(self.llvm_release) if clang else None
+        require([*BUILD_NEEDS, *(llvm.needs() if llvm else [])])
+        return Kbuild(source or self.source, llvm, self.cache, incremental=True)
+
+    def configured(self, config: KernelConfig, source: Source | None = None) -> KernelConfig:
+        base = None if config.complete else self.base
+        result = configure(self.kbuild(config, source), config, base, self.may_lose, self.also_needed)
+        if for_guest := sum(change.cause == Cause.GUEST for change in result.changes):
+            progress.note(f"{for_guest} options were added so that the guest can run; see {result.path}")
+        for change in result.changes:
+            if change.cause != Cause.GUEST:
+                progress.note(str(change))
+        return read_config(result.path)
+
+    def changed(self, config: KernelConfig, changes: Options) -> KernelConfig:
+        """A whole config with these changes, and whatever follows from them."""
+        if not changes:
+            return config
+        result = read_config(with_changes(self.kbuild(config), config, changes))
+        if refused := differences(changes, result.values):
+            outcomes = ", ".join(f"CONFIG_{symbol} stays {value}" for symbol, value in refused.items())
+            raise InputError(
+                f"Kconfig does not take the change: {outcomes}", "another option selects it or rules it out"
+            )
+        return result
+
+    def build(self, config: KernelConfig, title: str, source: Source | None = None) -> Kernel:
+        """Takes what `configured` or `changed` returned."""
+        require(option_needs(config))
+        return build_kernel(self.kbuild(config, source), Path(config.name), title)
+
+    def of_tree(self, tree: Path) -> "Builder":
+        return replace(self, source_path=tree)

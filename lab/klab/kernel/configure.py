@@ -1,0 +1,227 @@
+"""Turns the options that were asked for into a whole config, and accounts for every difference."""
+
+import re
+import shlex
+import shutil
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from enum import StrEnum
+from pathlib import Path
+
+import msgspec
+
+from klab.core import progress
+from klab.core.resources import CONFIGS
+from klab.errors import InputError
+from klab.kernel.config import KernelConfig, format_config, read_config
+from klab.kernel.kbuild import Kbuild
+from klab.kernel.kconfig_index import KconfigIndex, kconfig_index
+from klab.kernel.named_files import without_absent_keys
+
+Options = Mapping[str, str]
+
+SERVER_CONFIG = CONFIGS / "server.config"
+GUEST_CONFIG = CONFIGS / "guest.config"
+
+# Other options may go with the compiler or the release; losing one of these needs the user's word.
+_DEFENCE = re.compile(
+    r"(?!\w+_DISABLE$)"  # a way to turn a defence off, such as SECURITY_SELINUX_DISABLE
+    r"(?:GCC_PLUGIN_|RANDSTRUCT_|KSTACK_ERASE|MITIGATION_|HARDEN|SECURITY_|RANDOMIZE_|CFI)"
+)
+
+# These are off by default, so a defconfig names one of each group. A fragment leaves them to its base.
+_ESSENTIALS = {
+    "a root file system": "BLK_DEV_INITRD ROOT_NFS EXT2_FS EXT4_FS XFS_FS BTRFS_FS F2FS_FS EROFS_FS SQUASHFS",
+    "tmpfs": "TMPFS DEVTMPFS",
+    "networking": "NET EXPERT",  # a kernel without it is one that an expert has cut down
+}
+
+# Kconfig asks these for their versions, and drops an option whose tool is missing.
+_PROBED_TOOLS = ("pahole", "rustc", "bindgen", "ld", "as")
+
+
+class Cause(StrEnum):
+    GUEST = "added so that the guest can run"
+    COMPILER = "changed by the compiler"
+    DERIVED = "derived by Kconfig"
+    RENAMED = "renamed in this source"
+    ABSENT_KEY = "the key that the config names is not in this source"
+    UNKNOWN = "not in this source"
+    SELECTED = "turned on by another option"
+    LOST = "lost: a dependency is not met"
+
+
+class Change(msgspec.Struct, frozen=True):
+    symbol: str
+    asked: str | None
+    got: str
+    cause: Cause
+
+    def __str__(self) -> str:
+        return f"CONFIG_{self.symbol}: {self.asked or 'unset'} -> {self.got} ({self.cause})"
+
+
+@dataclass(frozen=True)
+class Configured:
+    path: Path
+    changes: list[Change]
+
+
+def require_x86_64(config: KernelConfig) -> None:
+    arch = config.arch or ("i386" if config.values.get("64BIT") == "n" else "x86_64")
+    if arch != "x86_64":
+        raise InputError(f"{config.name} is a config for {arch}; only x86-64 kernels can be built")
+
+
+def require_whole(config: KernelConfig) -> None:
+    """Kconfig fills in what a fragment omits with its bare defaults: no LSM, modules or file system."""
+    if config.cut_short:
+        raise InputError(f"{config.name} is cut short: it lacks the end of a config", "give the whole file")
+    lacking = [what for what, symbols in _ESSENTIALS.items() if not any(map(config.enabled, symbols.split()))]
+    if lacking and not config.complete:
+        raise InputError(
+            f"{config.name} is a fragment, not a whole config: it does not turn on {', nor '.join(lacking)}",
+            "merge it into your config with "
+            f"`scripts/kconfig/merge_config.sh -m YOUR.config {shlex.quote(config.name)}`, and give the "
+            "resulting .config; or lay it over the kernel's own with --base defconfig or --base tinyconfig",
+        )
+
+
+def resolve(kbuild: Kbuild, options: Options, base: str | None = None) -> Path:
+    """The config that olddefconfig makes of the options, laid over the make target `base`."""
+    beneath = read_config(_run_kconfig(kbuild, base, "")).values if base else {}
+    # Of the members of a choice, Kconfig takes the one that is set last.
+    kept = {symbol: value for symbol, value in beneath.items() if symbol not in options}
+    return _run_kconfig(kbuild, "olddefconfig", format_config({**kept, **options}))
+
+
+def with_changes(kbuild: Kbuild, config: KernelConfig, changes: Options) -> Path:
+    kept = {symbol: value for symbol, value in config.values.items() if symbol not in changes}
+    return resolve(kbuild, {**kept, **changes})
+
+
+def minimal(kbuild: Kbuild, config: KernelConfig) -> dict[str, str]:
+    """The options that differ from their defaults."""
+    return read_config(
+        _run_kconfig(kbuild, "savedefconfig", format_config(config.values), "defconfig")
+    ).values
+
+
+def symbol_names(given: Iterable[str]) -> frozenset[str]:
+    return frozenset(symbol.upper().removeprefix("CONFIG_") for symbol in given)
+
+
+def _run_kconfig(kbuild: Kbuild, target: str, given: str, product: str = ".config") -> Path:
+    def run(folder: Path) -> None:
+        objects = folder / "objects"
+        objects.mkdir()
+        (objects / ".config").write_text(given)
+        with progress.step(f"Configuring ({target})"):
+            kbuild.make(objects, [target], folder / "configure.log")
+        (objects / product).rename(folder / "config")
+        shutil.rmtree(objects)
+
+    probed = [*_PROBED_TOOLS, *([kbuild.llvm.tool("ld.lld")] if kbuild.llvm else [])]
+    recipe = {
+        **kbuild.recipe(),
+        "target": target,
+        "given": given,
+        "tools": {tool: Path(tool).stat().st_mtime_ns for tool in map(shutil.which, probed) if tool},
+    }
+    return kbuild.cache.entry("configs", recipe, run) / "config"
+
+
+def differences(asked: Options, got: Options) -> dict[str, str]:
+    """The symbols of `asked` that came out otherwise, with what they became."""
+    return {
+        symbol: got.get(symbol, "n")
+        for symbol, value in asked.items()
+        if got.get(symbol, "n") != value and (symbol in got or value not in ("", '""'))
+    }
+
+
+def differing_symbols(one: Options, other: Options) -> set[str]:
+    return {*differences(one, other), *differences(other, one)}
+
+
+def configure(
+    kbuild: Kbuild,
+    config: KernelConfig,
+    base: str | None = None,
+    may_lose: frozenset[str] = frozenset(),
+    also_needed: Iterable[str] = (),
+) -> Configured:
+    """A bootable config with all that was asked for. Losing an option outside `may_lose` is an error."""
+    index = kconfig_index(kbuild.source, kbuild.cache)
+    require_x86_64(replace(config, arch=config.arch or _likely_arch(config, index)))
+    if not base or config.cut_short:
+        require_whole(config)
+    renamed = _renamed_mitigations(config, index)
+    keyless = without_absent_keys(config, kbuild.source.tree, may_lose)
+    asked = {renamed.get(symbol, symbol): value for symbol, value in config.values.items()} | keyless
+    alone = read_config(resolve(kbuild, asked, base)).values
+    guest = read_config(GUEST_CONFIG).values
+    needed = {symbol: value for symbol, value in guest.items() if value != "n" or symbol not in alone}
+    needed |= {symbol: "m" if alone.get(symbol) == "m" else "y" for symbol in also_needed}
+    added = {symbol: value for symbol, value in needed.items() if alone.get(symbol) != value}
+    path = resolve(kbuild, {**asked, **added}, base)
+    got = read_config(path).values
+    if unmet := differences(needed, got):
+        raise InputError(
+            f"{config.name} rules out options that the guest needs: {', '.join(f'CONFIG_{s}' for s in unmet)}"
+        )
+    changes = [Change(old, "y", f"CONFIG_{new}", Cause.RENAMED) for old, new in renamed.items()]
+    changes += [
+        Change(symbol, config.values.get(symbol), value, Cause.ABSENT_KEY)
+        for symbol, value in keyless.items()
+        if config.values.get(symbol) != value
+    ]
+    for_guest = differences({symbol: alone.get(symbol, "n") for symbol in {**got, **alone}}, got)
+    changes += [Change(symbol, asked.get(symbol), value, Cause.GUEST) for symbol, value in for_guest.items()]
+    if changed := {
+        symbol: value for symbol, value in differences(asked, got).items() if symbol not in for_guest
+    }:
+        with_gcc = read_config(resolve(replace(kbuild, llvm=None), asked, base)).values
+        changes += [
+            Change(symbol, asked[symbol], value, _cause(symbol, asked[symbol], value, with_gcc, index))
+            for symbol, value in changed.items()
+        ]
+    if lost := [change for change in changes if _is_loss(change) and change.symbol not in may_lose]:
+        raise InputError(
+            f"options of {config.name} did not survive olddefconfig:\n" + "\n".join(f"  {c}" for c in lost),
+            "use the --source that the config was made for, or accept each loss with --allow-lost SYMBOL",
+        )
+    return Configured(path, changes)
+
+
+def _likely_arch(config: KernelConfig, index: KconfigIndex) -> str | None:
+    """A defconfig names no architecture, but its symbols give it away. One stray symbol does not."""
+    votes = Counter(arch for symbol, arch in index.foreign.items() if config.enabled(symbol))
+    return next((arch for arch, count in votes.most_common(1) if count > 1), None)
+
+
+def _renamed_mitigations(config: KernelConfig, index: KconfigIndex) -> dict[str, str]:
+    """Linux 6.9 made SLS into MITIGATION_SLS, CPU_SRSO into MITIGATION_SRSO, and so on."""
+
+    def other_names(symbol: str) -> list[str]:
+        stem = symbol.removeprefix("MITIGATION_")
+        return [f"MITIGATION_{stem.removeprefix('CPU_')}"] if stem == symbol else [stem, f"CPU_{stem}"]
+
+    unknown = [symbol for symbol in config.values if config.enabled(symbol) and symbol not in index.defined]
+    return {symbol: name for symbol in unknown for name in other_names(symbol) if name in index.settable}
+
+
+def _cause(symbol: str, asked: str, got: str, with_gcc: Options, index: KconfigIndex) -> Cause:
+    if symbol not in index.defined:
+        return Cause.UNKNOWN
+    if with_gcc.get(symbol, "n") != got:
+        return Cause.COMPILER
+    if symbol not in index.settable:
+        return Cause.DERIVED
+    return Cause.SELECTED if got == "y" or asked == "n" else Cause.LOST
+
+
+def _is_loss(change: Change) -> bool:
+    defence = (change.asked, change.got) == ("y", "n") and _DEFENCE.match(change.symbol) is not None
+    return change.cause == Cause.LOST or (defence and change.cause != Cause.DERIVED)

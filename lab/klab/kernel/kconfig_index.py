@@ -1,0 +1,43 @@
+"""Which symbols a kernel source defines."""
+
+import re
+from pathlib import Path
+
+import msgspec
+
+from klab.core.cache import Cache
+from klab.kernel.source import Source
+
+# An entry's body is indented, and so is each entry within a choice.
+_ENTRY = re.compile(
+    rb"^[ \t]*(?:menu)?config[ \t]+(\w+)(.*(?:\n(?![ \t]+config[ \t]+\w+$)(?:[ \t].*|#.*)?)*)", re.MULTILINE
+)
+_PROMPT = re.compile(rb"^[ \t]*(?:bool|tristate|int|hex|string|prompt)[ \t]+[\"']", re.MULTILINE)
+
+
+class KconfigIndex(msgspec.Struct):
+    defined: set[str]  # for x86
+    settable: set[str]  # those with a prompt, so that a user can ask for them
+    foreign: dict[str, str]  # symbols that x86 lacks, and an architecture that has each
+
+
+def kconfig_index(source: Source, cache: Cache) -> KconfigIndex:
+    def scan(folder: Path) -> None:
+        index = KconfigIndex(set(), set(), {})
+        for path in sorted(source.tree.rglob("Kconfig*")):
+            parts = path.relative_to(source.tree).parts
+            if parts[:2] == ("scripts", "kconfig") or path.is_dir():
+                continue
+            arch = parts[1] if parts[0] == "arch" and len(parts) > 2 else "x86"
+            for name, body in _ENTRY.findall(path.read_bytes()):
+                if arch != "x86":
+                    index.foreign[name.decode()] = arch
+                    continue
+                index.defined.add(name.decode())
+                if _PROMPT.search(body):
+                    index.settable.add(name.decode())
+        index.foreign = {name: arch for name, arch in index.foreign.items() if name not in index.defined}
+        (folder / "index.json").write_bytes(msgspec.json.encode(index))
+
+    folder = cache.entry("kconfig-indexes", {"source": source.identity, "entry": _ENTRY.pattern}, scan)
+    return msgspec.json.decode((folder / "index.json").read_bytes(), type=KconfigIndex)

@@ -1,0 +1,1 @@
+"""The kpgo command."""

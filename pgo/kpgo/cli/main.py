@@ -1,0 +1,328 @@
+"""The kpgo command line. Plots, statistics and ELF take a second to load, so commands import them."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+import msgspec
+
+from klab.cli.cache import cache
+from klab.cli.command import CommandGroup
+from klab.cli.options import FILE, PATH, allow_option, device_options, format_option, workload_option
+from klab.core.cache import Cache
+from klab.core.outputs import claim_folder, paths_among
+from klab.errors import InputError
+from klab.kernel.config import parse_config
+from klab.kernel.source import NOT_SOURCE_MARK
+from klab.machines.hardware import Hardware
+from kpgo.cli.options import (
+    Target,
+    given_files,
+    kernel_options,
+    profile_output_options,
+    split_weight,
+    tool_options,
+    training_jobs,
+    training_options,
+    validate_option,
+    validation_jobs,
+    validation_options,
+    virtio_option,
+)
+from kpgo.methods.trials import Trial
+from kpgo.profile.model import Profile, Training
+
+_KERNEL_HELP = "The kernel that runs: a folder from `kpgo instrument`, or a vmlinux."
+_OUTPUT_FOLDER = click.Path(file_okay=False, path_type=Path)
+_BUILT = click.Path(exists=True, file_okay=False, path_type=Path)
+_PERCENT = click.FloatRange(0, 100)
+name_option = click.option(
+    "--name", default="production", show_default=True, help="What to call the workload."
+)
+
+
+@click.group(cls=CommandGroup)
+@click.version_option(package_name="kpgo")
+def main() -> None:
+    """Profile a kernel, rebuild it with that profile, and validate the result."""
+
+
+main.add_command(cache)
+
+
+@main.command()
+@training_options
+@click.option("--profile", type=PATH, help="Build with this profile, and skip training.")
+@validation_options
+@click.option("--advise", is_flag=True, help="Also apply kadvise's fixes to the config, within --allow.")
+@allow_option
+@click.option(
+    "--stock", type=PATH, help="Also measure this kernel: a distribution's package, an image or a folder."
+)
+@click.option(
+    "--compiler-gain/--no-compiler-gain",
+    default=True,
+    help="Also build a config that was made for GCC with GCC.  [default: unless --stock is given]",
+)
+@click.option(
+    "--dry-run", is_flag=True, help="Stop after the changes to the config, and the time and disk needed."
+)
+@click.option(
+    "--output",
+    type=_OUTPUT_FOLDER,
+    default="kpgo-out",
+    show_default=True,
+    help="Receives both kernels, the profile and the reports.",
+)
+def build(**options: Any) -> None:
+    """Build a kernel that is optimized for a workload, and compare it with the baseline."""
+    if not (options["workloads"] or options["profile"]):
+        raise click.UsageError("give --workload, or --profile")
+    if options["allow"] and not options["advise"]:
+        raise click.UsageError("--allow needs --advise")
+    from kpgo.pipeline.build import build_and_validate
+    from kpgo.pipeline.request import Request
+    from kpgo.profile.stored import read_profile
+
+    profile = read_profile(options["profile"]) if options["profile"] else None
+    request = Request.of(options, profile)
+    build_and_validate(request, profile)
+    if (output := request.steps.output) and not options["dry_run"]:
+        click.echo(f"Kernel: {output.path / 'optimized/bzImage'}\nReport: {output.path / 'report.html'}")
+
+
+@main.command()
+@click.argument("profile", type=PATH)
+@training_options
+@validation_options
+@click.option(
+    "--min-match",
+    type=_PERCENT,
+    default=90,
+    show_default=True,
+    help="The percent of the profile that must fit.",
+)
+@click.option(
+    "--min-gain",
+    type=_PERCENT,
+    default=5,
+    show_default=True,
+    help="The percent of kernel instructions that it must save.",
+)
+@click.option("--output", type=_OUTPUT_FOLDER, help="Keep the kernels and the reports, as `kpgo build` does.")
+def check(min_match: float, min_gain: float, **options: Any) -> None:
+    """Say whether a profile still fits a source, and still gains. Exits with 1 where it does not.
+
+    Without --config, the config is the one that the profile was trained with.
+    """
+    from kpgo.pipeline.build import build_and_validate
+    from kpgo.pipeline.request import Request
+    from kpgo.profile.stored import read_profile
+    from kpgo.validate.limits import Limits
+
+    profile = read_profile(options["profile"])
+    if not options["config"]:
+        if not profile.origin.config:
+            raise InputError(f"{options['profile']} does not hold its config", "give --config")
+        options["stored_config"] = parse_config(
+            profile.origin.config, f"the config in {options['profile'].name}"
+        )
+    if not (request := Request.of(options, profile)).must_gain:
+        raise InputError("the profile names no built-in workload", "say with --workload what must gain")
+    build_and_validate(request, profile, Limits(min_match, min_gain))
+
+
+@main.command()
+@click.argument("folder", metavar="DIR", type=_BUILT)
+@click.option(
+    "--format",
+    "formats",
+    required=True,
+    multiple=True,
+    type=click.Choice(["deb", "rpm", "pacman"], case_sensitive=False),
+    help="May be given more than once.",
+)
+@click.option("--source", type=PATH, help="Where the source is now.  [default: where it was]")
+def package(folder: Path, formats: tuple[str, ...], source: Path | None) -> None:
+    """Make image, headers and debug packages of a build's kernel, in its folder. Nothing is installed."""
+    from kpgo.ship.output import Built
+    from kpgo.ship.package import make_packages
+
+    built = Built.open(folder)
+    packaged = make_packages(built, list(dict.fromkeys(formats)), source)
+    click.echo("".join(f"{path}\n" for path in packaged.files), nl=False)
+    same = "bit for bit" if packaged.identical else "in its source and in the size of every function"
+    click.echo(f"Release: {built.report.release}, the same as the validated kernel {same}")
+    click.echo(f"Secure Boot: {built.report.secure_boot}")
+
+
+@main.command(name="export")
+@click.argument("folder", metavar="DIR", type=_BUILT)
+@click.option(
+    "--output", "-o", type=_OUTPUT_FOLDER, default="kpgo-export", show_default=True, help="A new folder."
+)
+def export_(folder: Path, output: Path) -> None:
+    """Write a build's profile with what plain make needs, and glue for Debian, Fedora and Arch."""
+    from kpgo.ship.export import export
+    from kpgo.ship.output import Built
+
+    click.echo(f"Export: {export(Built.open(folder), output)}")
+
+
+@main.command()
+@kernel_options
+@click.option("--output", required=True, type=_OUTPUT_FOLDER, help="A new folder.")
+def instrument(output: Path, **options: Any) -> None:
+    """Build a kernel to train on your own machine. It is not installed."""
+    claimed = claim_folder(output)
+    target = Target.of(options)
+    target.require_tools([])
+    from kpgo import methods
+    from kpgo.methods import binary, training
+
+    kbuild, configured = target.configure([])
+    kernel = training.training_kernel(methods.METHODS[target.method], kbuild, configured.path, target.probes)
+    output = claimed.write(kernel.copy_to)
+    (output / NOT_SOURCE_MARK).touch()
+    if target.probes:
+        (output / binary.OWN_PROBES).write_text("".join(f"{probe}\n" for probe in target.probes))
+    click.echo(
+        f"Kernel: {output / 'bzImage'}\nOnce it runs: kpgo train --kernel {output} --seconds 60 -o FILE"
+    )
+
+
+@main.command()
+@training_options
+@device_options
+@kernel_options
+@click.option("--kernel", type=PATH, help=f"Train on a real machine. {_KERNEL_HELP}")
+@click.option("--host", metavar="USER@HOST", help="That machine, over ssh.  [default: this one]")
+@click.option("--ssh-config", type=FILE, help="In place of ~/.ssh/config.")
+@click.option("--seconds", type=click.IntRange(min=1), help="For how long to watch it.")
+@click.option("--command", metavar="SHELL", help="Or for as long as this runs there.")
+@name_option
+@profile_output_options
+@click.pass_context
+def train(context: click.Context, /, output: Path, force: bool, **options: Any) -> None:
+    """Take a profile: of workloads in the emulator, or of all that a real machine does."""
+    for_hardware = {"kernel", "host", "ssh_config", "seconds", "command", "name"}
+    for option in context.command.params:
+        given = context.get_parameter_source(option.name or "") != click.core.ParameterSource.DEFAULT
+        if given and option.name in options and (option.name in for_hardware) != bool(options["kernel"]):
+            relation = "does not go with" if options["kernel"] else "needs"
+            raise click.UsageError(f"{option.opts[0]} {relation} --kernel")
+    from kpgo.profile import stored
+
+    claimed = stored.claim(output, given_files(options), force)
+    profile = _train_on_hardware(options, output) if options["kernel"] else _train_in_emulator(options)
+    click.echo(f"Profile: {claimed.write(stored.packed(profile))}")
+
+
+def _train_in_emulator(options: dict[str, Any]) -> Profile:
+    from klab.machines.emulator import Emulator
+    from kpgo import methods
+    from kpgo.methods import training
+
+    if not (weighted := training_jobs(options)):
+        raise click.UsageError("give --workload, or --kernel")
+    target, jobs = Target.of(options), [job for job, _ in weighted]
+    target.require_tools(jobs)
+    hardware = Hardware(options["vcpus"], disk=options["disk"], net=options["net"])
+    kbuild, configured = target.configure([*hardware.options(), *(s for job in jobs for s in job.options)])
+    emulator = Emulator(kbuild.cache, hardware, options["timeout"])
+    trials = [Trial(job, emulator, weight) for job, weight in weighted]
+    return training.train(methods.METHODS[target.method], kbuild, configured.path, trials, target.probes)[0]
+
+
+def _train_on_hardware(options: dict[str, Any], output: Path) -> Profile:
+    from klab.machines.host import Host
+    from kpgo.methods.binary import ProfiledKernel
+    from kpgo.methods.hardware import train_on
+
+    if bool(options["seconds"]) == bool(options["command"]):
+        raise click.UsageError("give --seconds, or --command")
+    host = Host(Cache.default(), options["timeout"], options["host"], options["ssh_config"])
+    command = options["command"] or f"sleep {options['seconds']}"
+    output.parent.mkdir(parents=True, exist_ok=True)
+    profile = train_on(host, ProfiledKernel.open(options["kernel"]), command, options["name"], output.parent)
+    # Profiles ship in packages, so they name no host, and no command, which may hold a password.
+    load = f"{options['seconds']} seconds" if options["seconds"] else "a command"
+    return msgspec.structs.replace(profile, trainings=[Training(options["name"], load, "a real machine")])
+
+
+@main.command(name="import")
+@click.argument("recording", type=PATH)
+@click.option("--kernel", type=PATH, help=f"{_KERNEL_HELP} perf's files and /proc/kpgo need it.")
+@click.option(
+    "--objects",
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    help="The build folder of a gcov kernel, where the tree's .gcno links lead nowhere.",
+)
+@click.option(
+    "--same-kernel", is_flag=True, help="The recording is of --kernel, though it has nothing to show that."
+)
+@name_option
+@profile_output_options
+def import_(
+    recording: Path,
+    kernel: Path | None,
+    objects: Path | None,
+    same_kernel: bool,
+    name: str,
+    output: Path,
+    force: bool,
+) -> None:
+    """Make a profile of perf.data, perf script's text, a gcov tree, .afdo, .profdata or /proc/kpgo."""
+    from kpgo.methods import binary, importing
+    from kpgo.profile import stored
+
+    claimed = stored.claim(output, paths_among([recording, kernel, objects]), force)
+    profiled = binary.ProfiledKernel.open(kernel) if kernel else None
+    profile = importing.import_profile(recording, profiled, objects, name, same_kernel)
+    profile = profiled.with_own_probes(profile) if profiled else profile
+    output = claimed.write(stored.packed(profile))
+    click.echo(f"Profile: {output} ({len(profile.functions):,} functions, for --method {profile.method})")
+
+
+@main.command(name="merge")
+@click.argument("profiles", nargs=-1, required=True, metavar="PROFILE[:WEIGHT]...")
+@profile_output_options
+def merge_(profiles: tuple[str, ...], output: Path, force: bool) -> None:
+    """Join profiles. Each gets its weight, 1 by default, however long it was trained."""
+    from kpgo.methods import merge
+    from kpgo.profile import stored
+
+    given = [split_weight(text) for text in profiles]
+    claimed = stored.claim(output, [stored.profile_at(Path(name)) for name, _ in given], force)
+    merged = merge.merge([(name, stored.read_profile(Path(name)), weight) for name, weight in given])
+    click.echo(f"Profile: {claimed.write(stored.packed(merged))}")
+
+
+@main.command(name="show")
+@click.argument("profile", type=PATH)
+@click.option("--top", type=click.IntRange(min=0), default=20, show_default=True, help="Functions to list.")
+@format_option()
+def show_(profile: Path, top: int, output_format: str) -> None:
+    """Say where a profile came from, what it covers, and which functions are hot."""
+    from klab.pages.write import print_page
+    from kpgo.profile import stored
+    from kpgo.report import show
+
+    overview = show.overview(stored.read_profile(profile), top)
+    if output_format == "json":
+        click.echo(msgspec.json.format(msgspec.json.encode(overview)))
+    else:
+        print_page(show.page(overview), output_format)
+
+
+@main.command()
+@workload_option("--workload", help="Check for its programs too.")
+@validate_option
+@virtio_option
+@tool_options
+def doctor(workload: tuple[str, ...], untrained: tuple[str, ...], **options: Any) -> None:
+    """Name each tool that a build would lack, with its install command."""
+    target, jobs = Target.of(options), validation_jobs([*(split_weight(w)[0] for w in workload), *untrained])
+    for need in target.needs(jobs):
+        click.echo(f"{need.name:<36}{need.locate() or 'MISSING'}")
+    target.require_tools(jobs)

@@ -1,1 +1,0 @@
-"""The compilers' and perf's own files."""

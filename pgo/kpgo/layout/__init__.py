@@ -1,0 +1,1 @@
+"""Orders basic blocks and functions by a trace of the optimized kernel."""

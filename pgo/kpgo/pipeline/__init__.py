@@ -1,0 +1,1 @@
+"""Turns a request into a plan of steps."""

@@ -1,0 +1,54 @@
+"""How long a build takes and how much disk it needs, modelled from the size of its config.
+
+docs/packaging.md says how far the constants have been checked.
+"""
+
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+from rich.filesize import decimal
+
+from klab.core import process
+from klab.kernel.config import KernelConfig
+from kpgo.methods.partial import WORTH_SKIPPING
+
+_FILES_PER_BUILT_IN_OPTION, _FILES_PER_MODULE = 1.35, 2.5
+_PROFILE_SLOWDOWN = 1.15
+_LINK_SHARE = 0.1  # of the core time that compiles vmlinux; links run on one core
+_SECONDS_PER_RUN = 15
+_BYTES_PER_FILE = {True: 1_150_000, False: 380_000}  # with and without debug information
+_PRODUCT_SHARE = 0.07  # of a build's objects
+_GUEST_BYTES = 500_000_000
+
+
+@dataclass(frozen=True)
+class Work:
+    whole_builds: int
+    partial_builds: int  # with only the modules that run
+    runs: int
+
+
+def describe_cost(config: KernelConfig, work: Work, cache: Path) -> str:
+    values, cores = list(config.values.values()), process.cpu_count()
+    built_in, modular = values.count("y") * _FILES_PER_BUILT_IN_OPTION, values.count("m") * _FILES_PER_MODULE
+    whole = built_in + modular
+    partial = built_in if values.count("m") >= WORTH_SKIPPING else whole
+    # Each option adds to the headers that every file reads.
+    per_file = min(0.5 + values.count("y") / 1400, 2.2)
+    builds = work.whole_builds + work.partial_builds
+    compiling = (work.whole_builds * whole + work.partial_builds * partial) * per_file * _PROFILE_SLOWDOWN
+    seconds = (compiling + work.runs * _SECONDS_PER_RUN) / cores + builds * built_in * per_file * _LINK_SHARE
+    objects = whole * _BYTES_PER_FILE[config.enabled("DEBUG_INFO")]
+    # One build's objects exist at a time. The layout adds a kernel, and the output has a copy of two.
+    needed = objects * (1 + (builds + 3) * _PRODUCT_SHARE) + _GUEST_BYTES
+    free = shutil.disk_usage(cache).free
+    return (
+        f"With nothing cached, expect about {_duration(seconds)} on {cores} core{'s' * (cores > 1)}, and "
+        f"{decimal(round(needed))} of disk (modelled). "
+        f"{cache} has {'only ' * (free < needed)}{decimal(free)} free."
+    )
+
+
+def _duration(seconds: float) -> str:
+    return f"{seconds / 3600:.1f} hours" if seconds > 5400 else f"{max(5, round(seconds / 300) * 5)} minutes"

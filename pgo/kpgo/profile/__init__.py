@@ -1,0 +1,1 @@
+"""A profile, and the files that hold one."""

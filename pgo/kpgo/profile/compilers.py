@@ -1,0 +1,51 @@
+"""Which compiler made a profile, and whether another may use it."""
+
+import re
+
+from klab.core.tools import OLDEST_LLVM, Llvm, compiler_line, require
+from klab.errors import InputError
+from kpgo.profile.model import Origin
+
+OLDEST_GCC = 12  # the first that can list its counters in a section
+
+_RELEASE = re.compile(
+    r"(clang) version (\d+)|(gcc).*?(?:\)|\s)\s*(\d+)\.\d+(?:\.\d+)?(?:\s|$)", re.IGNORECASE
+)
+
+
+def family_and_release(version_line: str) -> tuple[str, int] | None:
+    if not (match := _RELEASE.search(version_line)):
+        return None
+    return (match[1] or match[3]).lower(), int(match[2] or match[4])
+
+
+def require_recent_gcc() -> None:
+    if (known := family_and_release(line := compiler_line(None))) and known[1] < OLDEST_GCC:
+        raise InputError(f"--method gcc needs GCC {OLDEST_GCC} or later, and gcc is {line}")
+
+
+def clang_release(version_line: str) -> int:
+    """0 for any other compiler."""
+    family, release = family_and_release(version_line) or ("", 0)
+    return release if family == "clang" else 0
+
+
+def llvm_release(origin: Origin) -> int | None:
+    """That built the profiled kernel, if kpgo can use it."""
+    release = clang_release(origin.compiler)
+    return release if release >= OLDEST_LLVM else None
+
+
+def llvm_of(origin: Origin) -> Llvm:
+    """The tools of the release that built the profiled kernel, where that is known."""
+    llvm = Llvm.find(llvm_release(origin))
+    require(need for need in llvm.needs() if "prof" in need.name or "lld" in need.name)
+    return llvm
+
+
+def require_same_compiler(named: str, made_by: str, other: str) -> None:
+    """Counters and samples are tied to code that a compiler's early passes shape."""
+    ours, theirs = family_and_release(made_by), family_and_release(other)
+    if ours and theirs and ours != theirs:
+        hint = f"give --llvm {ours[1]}, or train again" if ours[0] == theirs[0] == "clang" else "train again"
+        raise InputError(f"{named} is from another compiler: {made_by}, and not {other}", hint)

@@ -1,0 +1,1 @@
+"""The profile formats of GCC, LLVM and perf."""

@@ -1,0 +1,97 @@
+"""Turns addresses into a sample profile, through llvm-profgen, for vmlinux and its modules."""
+
+import re
+import tempfile
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+
+from elftools.elf.constants import SH_FLAGS
+from elftools.elf.elffile import ELFFile
+
+from klab.core import process, progress
+from klab.core.tools import Llvm
+from klab.kernel.built import module_name, unpack_module
+from klab.machines.tracer import Trace
+from kpgo.profile.model import Function
+
+_MODULE_ADDRESS = 0xFFFFFFFFC0000000
+
+
+def from_trace(
+    trace: Trace, vmlinux: Path, modules: Sequence[Path], bases: Mapping[str, int], llvm: Llvm
+) -> bytes:
+    """`bases` tells where each loaded module's code starts, in the trace's addresses."""
+    with tempfile.TemporaryDirectory() as folder, progress.step("Converting the trace to a profile"):
+        scratch = Path(folder)
+        parts = [_convert(trace, vmlinux.absolute(), 0, scratch / "vmlinux.afdo", llvm)]
+        for module in modules:
+            if (base := bases.get(name := module_name(module))) is not None:
+                binary = scratch / name
+                size = _link(module, binary, llvm)
+                own = Trace(
+                    [block for block in trace.blocks if 0 <= block[0] - base < size],
+                    [
+                        edge
+                        for edge in trace.edges
+                        if 0 <= edge[0] - base < size or 0 <= edge[1] - base < size
+                    ],
+                )
+                if own.blocks:
+                    parts.append(
+                        _convert(own, binary, _MODULE_ADDRESS - base, scratch / f"{name}.afdo", llvm)
+                    )
+        return merged([(part, 1) for part in parts], llvm)
+
+
+def merged(weighted: Iterable[tuple[Path, int]], llvm: Llvm) -> bytes:
+    with tempfile.NamedTemporaryFile() as output:
+        merge = [llvm.tool("llvm-profdata"), "merge", "--sample", "--extbinary", "-o", output.name]
+        process.output_of([*merge, *(f"--weighted-input={weight},{path}" for path, weight in weighted)])
+        return Path(output.name).read_bytes()
+
+
+def _link(module: Path, binary: Path, llvm: Llvm) -> int:
+    """llvm-profgen reads no relocatable file. This one has its code laid out as the kernel does it."""
+    unpack_module(module, plain := binary.with_suffix(".ko"))
+    with plain.open("rb") as file:
+        code = [s for s in ELFFile(file).iter_sections() if s["sh_flags"] & SH_FLAGS.SHF_EXECINSTR]
+        size, placed = 0, []
+        for section in code:
+            if section.name.startswith(".exit"):  # where it and the rest go depends on the config
+                break
+            if not section.name.startswith(".init"):
+                size += -size % (section["sh_addralign"] or 1)
+                placed.append(f'"{section.name}" {_MODULE_ADDRESS + size:#x} : {{ *("{section.name}") }}')
+                size += section["sh_size"]
+    binary.with_suffix(".lds").write_text(f"SECTIONS {{ {' '.join(placed)} }}")
+    link = [llvm.tool("ld.lld"), "--unresolved-symbols=ignore-all", "--noinhibit-exec", "--entry=0"]
+    process.output_of([*link, "-T", binary.with_suffix(".lds"), "-o", binary, plain])
+    return size
+
+
+def _convert(trace: Trace, binary: Path, shift: int, output: Path, llvm: Llvm) -> Path:
+    def table(rows: Iterable[tuple[int, int, int]], arrow: str) -> str:
+        # QEMU may translate one block several times.
+        totals: Counter[tuple[int, int]] = Counter()
+        for source, target, count in rows:
+            totals[(source + shift) % 2**64, (target + shift) % 2**64] += count
+        lines = [f"{source:x}{arrow}{target:x}:{n}\n" for (source, target), n in sorted(totals.items())]
+        return f"{len(lines)}\n{''.join(lines)}"
+
+    listing = output.with_suffix(".txt")
+    listing.write_text(table(trace.blocks, "-") + table(trace.edges, "->"))
+    profgen = [llvm.tool("llvm-profgen"), "--kernel", f"--binary={binary}", "--use-offset=0"]
+    process.output_of([*profgen, f"--unsymbolized-profile={listing}", "-o", output])
+    return output
+
+
+def functions_in(data: bytes, llvm: Llvm) -> list[Function]:
+    """Each function's samples, with those of what was inlined into it."""
+    with tempfile.NamedTemporaryFile() as file:
+        Path(file.name).write_bytes(data)
+        text = process.output_of(
+            [llvm.tool("llvm-profdata"), "merge", "--sample", "--text", "-o", "-", file.name]
+        )
+    heads = re.findall(r"^(\S+):(\d+):\d+$", text, re.MULTILINE)
+    return [Function(name, counts=[int(total)]) for name, total in sorted(heads) if int(total)]

@@ -1,0 +1,1 @@
+"""What a build or a profile reports, as JSON and as a page."""

@@ -1,0 +1,1 @@
+"""What users take away: the output folder, packages and exports."""

@@ -1,0 +1,137 @@
+"""`kpgo package`: the validated kernel, through the kernel's own packaging targets."""
+
+import re
+import shutil
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from klab.core import progress
+from klab.core.cache import Cache
+from klab.core.digests import file_digest
+from klab.core.tools import BOOT_NEEDS, BUILD_NEEDS, Llvm, compiler_line, option_needs, require
+from klab.errors import InputError, VerdictError
+from klab.guest.subject import Subject
+from klab.guest.workload import command_job
+from klab.kernel.built import Kernel
+from klab.kernel.kbuild import Kbuild
+from klab.kernel.kept_objects import KeptObjects, kept_objects
+from klab.kernel.opening import open_packages
+from klab.kernel.source import open_source
+from klab.kernel.symbols import function_sizes
+from klab.machines.emulator import RECORDING, Emulator
+from klab.machines.hardware import Hardware
+from kpgo.layout.relink import with_layout
+from kpgo.methods.trials import can_run
+from kpgo.pipeline.optimize import profiled_variant
+from kpgo.probes.kept import KEPT_LIST
+from kpgo.profile.compilers import clang_release
+from kpgo.profile.stored import FILE_NAME, RECORD_NAME, read_profile
+from kpgo.report.shipping import generates_key, inputs_digest
+from kpgo.ship import output
+from kpgo.ship.export import write_checksums
+from kpgo.ship.package_formats import FORMATS, Packaging
+from kpgo.validate.probes import INLINED_LIST
+
+
+@dataclass(frozen=True)
+class Packaged:
+    files: list[Path]
+    identical: bool  # to the validated vmlinux, bit for bit
+
+
+def make_packages(built: output.Built, names: Sequence[str], source: Path | None) -> Packaged:
+    claims = {name: built.claim_packages(name) for name in names}
+    kbuild, config = _kbuild_of(built, names, source), built.optimized.folder / "config"
+    profile = read_profile(built.profile_folder)
+    lto_added = built.optimized.config().enabled("LTO") and not built.baseline.config().enabled("LTO")
+    kept_list = (built.profile_folder / KEPT_LIST).resolve()
+    _, variant = profiled_variant(kbuild, profile, kept_list, lto_added, built.report.size_limit)
+    variant = with_layout(variant, profile.layout, kbuild.cache)
+    with kept_objects(kbuild, config) as kept:
+        modules = None
+        if not kept.are_of(built.optimized):
+            progress.note("The cache lacks this kernel's objects, so it is compiled again")
+            shutil.copyfile(config, kept.emptied() / ".config")
+        # A signed module cannot be stripped afterwards.
+        elif variant.strips_modules and _is_validated(Kernel(kept.folder), built):
+            modules = built.optimized.folder.resolve() / "lib/modules" / built.report.release / "kernel"
+        elif generates_key(built.optimized.config()):
+            progress.note("The signing key was thrown away, so the kernel is linked again with a new one")
+            kept.generated_key.unlink(missing_ok=True)
+        packaging = Packaging(kbuild, variant, kept, built.optimized, _profile_to_ship(built, kept), modules)
+        packaging.log.unlink(missing_ok=True)
+        packaging.make("Building the kernel", "all")
+        rebuilt = Kernel(kept.folder)
+        _require_same_code(rebuilt, built.optimized)
+        kept.label(kept.folder, built.optimized.folder)
+        files = []
+        for name in names:
+            packages = FORMATS[name].make(packaging)
+            _require_boot([path for path in packages if not FORMATS[name].is_debug(path)], kbuild.cache)
+            files += output.receive(claims[name], packages)
+        return Packaged(files, _is_validated(rebuilt, built))
+
+
+def _is_validated(kernel: Kernel, built: output.Built) -> bool:
+    return kernel.vmlinux.exists() and file_digest(kernel.vmlinux) == built.report.vmlinux_sha256
+
+
+def _kbuild_of(built: output.Built, names: Sequence[str], source: Path | None) -> Kbuild:
+    report, config = built.report, built.optimized.config()
+    llvm = None if report.profile.method == "gcc" else Llvm.find(clang_release(report.compiler))
+    for name in names:
+        FORMATS[name].require_possible(report.kernel_version)
+    needs = [*BUILD_NEEDS, *BOOT_NEEDS, *(llvm.needs() if llvm else []), *option_needs(config)]
+    require(dict.fromkeys([*needs, *(need for name in names for need in FORMATS[name].needs)]))
+    again = built.how_to_rebuild
+    if compiler_line(llvm) != report.compiler:
+        raise InputError(
+            f"the kernel was validated with {report.compiler}, and this is {compiler_line(llvm)}",
+            again,
+        )
+    if not (source := source or Path(report.source)).exists():
+        raise InputError(f"the source was {source}, which is gone", "say with --source where it is now")
+    cache = Cache.default()
+    kbuild = Kbuild(open_source(source, cache), llvm, cache, environment=report.environment)
+    if inputs_digest(kbuild, config) != report.inputs_sha256:
+        raise InputError(f"{source}, or a file that the config names, is not as it was when validated", again)
+    return kbuild
+
+
+def _profile_to_ship(built: output.Built, kept: KeptObjects) -> Path:
+    folder = kept.workspace / "profile"
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir()
+    for name in FILE_NAME, RECORD_NAME, KEPT_LIST, INLINED_LIST:
+        shutil.copyfile(built.profile_folder / name, folder / name)
+    write_checksums(folder)
+    return folder
+
+
+def _require_same_code(rebuilt: Kernel, validated: Kernel) -> None:
+    """By sizes, because a new key's certificate changes some bits and may move addresses."""
+    before, after = function_sizes(validated), function_sizes(rebuilt)
+    if differing := sorted({name for name, _ in (before - after) + (after - before)}):
+        raise VerdictError(
+            f"this is not the validated kernel: {len(differing)} functions differ, such as {differing[0]}",
+            "the tools have changed; `kpgo build --profile` validates it again",
+        )
+
+
+def _require_boot(packages: Sequence[Path], cache: Cache) -> None:
+    """From a disk driver too where there is one, which loads the package's modules."""
+    kernel, disk = open_packages(packages, cache), Hardware(disk=True)
+    config = kernel.known_config()
+    emulator = Emulator(cache, disk if config and can_run(config, disk) else Hardware())
+    listing = "/proc/modules" if config and config.enabled("MODULES") else "/dev/null"
+    with progress.step("Booting the kernel from those packages"):
+        run = emulator.record(Subject(packages[0].name, kernel), command_job(":", []), ":", ":", listing)
+    if (
+        config
+        and config.enabled("MODULE_SIG_ALL")
+        and re.search(r"\(\w*E\w*\)", (run / RECORDING).read_text())
+    ):
+        raise VerdictError(
+            f"the kernel in {packages[0].name} does not accept the signatures of its own modules"
+        )

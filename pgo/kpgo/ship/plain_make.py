@@ -1,0 +1,37 @@
+"""What builds the optimized kernel again beside its profile, with no Python."""
+
+import shlex
+import shutil
+from pathlib import Path
+
+from klab.core.digests import content_digest
+from klab.core.resources import KBUILD_WRAPPERS
+from kpgo.layout.relink import layout_folder
+from kpgo.pipeline.optimize import Build
+from kpgo.profile.compilers import clang_release
+
+SCRIPTS = KBUILD_WRAPPERS / "export"
+
+
+def write_plain_make(build: Build, folder: Path) -> None:
+    only_for_kpgo = shutil.ignore_patterns("training", "export", "package", "probed-functions")
+    shutil.copytree(KBUILD_WRAPPERS, folder / "wrappers", ignore=only_for_kpgo)
+    shutil.copy(SCRIPTS / "make", folder)
+    if build.profile.layout:
+        shutil.copytree(layout_folder(build.profile.layout, build.kbuild.cache), folder / "layout")
+    env = build.variant.env
+    defaults = build.kbuild.exported() | {name: env[name] for name in env.keys() & {"LOCALVERSION"}}
+    settings = {
+        "method": build.profile.method,
+        "profile": build.compiler_input.name,
+        "lto": env["KPGO_LTO"],
+        "clang_release": str(clang_release(build.kbuild.compiler)),
+        "tag": content_digest(folder)[:16],
+    }
+    lines = [f"{name}={shlex.quote(value)}" for name, value in settings.items()]
+    lines += [shlex.join(["default", name, value]) for name, value in sorted(defaults.items())]
+    (folder / "settings").write_text("".join(f"{line}\n" for line in lines))
+
+
+def outside_modules_makefile(compiler: str) -> str:
+    return f"kpgo_clang_release := {clang_release(compiler)}\n{(SCRIPTS / 'outside-modules.mk').read_text()}"

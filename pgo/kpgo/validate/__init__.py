@@ -1,0 +1,1 @@
+"""Measures and checks the optimized kernel against the baseline."""

@@ -1,0 +1,79 @@
+"""Checks each kept function in the optimized binaries, since no workload reaches most of them."""
+
+from collections import Counter
+from collections.abc import Iterator, Set
+from pathlib import Path
+
+import msgspec
+
+from klab.core import progress
+from klab.core.cache import Cache
+from klab.core.digests import content_digest, file_digest
+from klab.kernel.built import Kernel
+from klab.kernel.symbols import source_name
+from kpgo.probes.inlined import Copies, inlined_copies, rebuilt_binaries
+from kpgo.probes.inventory import VMLINUX, Inventory, binaries_of, inventories, unpacked
+from kpgo.probes.kept import Kept
+from kpgo.validate.call_sites import Calls, broken_calls, calls_in
+from kpgo.validate.disassembly import functions_in
+
+
+def damage_to(kept: Kept, baseline: Kernel, optimized: Kernel, cache: Cache) -> list[str]:
+    before, after = inventories(baseline, cache), inventories(optimized, cache)
+    copies = inlined_copies(optimized, cache)
+
+    def audit(folder: Path) -> None:
+        found = [] if copies[VMLINUX] else ["vmlinux has no debug information to show what was inlined"]
+        with progress.step("Checking the functions that probes attach to"):
+            for binary, names in kept.functions.items():
+                lines = [*lost_entries(names, before[binary], after[binary])]
+                if binary in rebuilt_binaries(optimized):
+                    lines += inlined(names, copies[binary])
+                    old, new = (
+                        calls_of(binaries_of(kernel)[binary], names | kept.functions[VMLINUX], listed[binary])
+                        for kernel, listed in ((baseline, before), (optimized, after))
+                    )
+                    lines += broken_calls(old, new)
+                found += [line if binary == VMLINUX else f"{line} (in {binary})" for line in lines]
+        (folder / "damage.json").write_bytes(msgspec.json.encode(found))
+
+    recipe = {
+        "kernels": [(file_digest(kernel.vmlinux), kernel.folder.name) for kernel in (baseline, optimized)],
+        "kept": content_digest(kept.list_file),
+        "code": [file_digest(path) for path in sorted(Path(__file__).parent.glob("*.py"))],
+    }
+    folder = cache.entry("audits", recipe, audit)
+    return msgspec.json.decode((folder / "damage.json").read_bytes(), type=list[str])
+
+
+def lost_entries(names: Set[str], before: Inventory, after: Inventory) -> Iterator[str]:
+    """A probe finds a function by its exact name, which must be there once, and then by ftrace or BTF."""
+    old, new = (Counter(f.symbol for f in side.functions) for side in (before, after))
+    old_traced, new_traced = (
+        {source_name(f.symbol) for f in side.functions if f.has_ftrace_entry} for side in (before, after)
+    )
+    renamed = {source_name(symbol): symbol for symbol in new if not symbol.endswith(".cold")}
+    for name in sorted(names):
+        if not new[name] and (old[name] or name not in renamed):
+            yield f"{name}: is now named {renamed[name]}" if name in renamed else f"{name}: has no symbol"
+        elif old[name] == 1 < new[name]:
+            yield f"{name}: shares its name with another function"
+        elif name in old_traced and name not in new_traced:
+            yield f"{name}: has no ftrace entry"
+        elif name in before.in_btf and name not in after.in_btf:
+            yield f"{name}: is not in BTF"
+
+
+def inlined(names: Set[str], copies: Copies) -> Iterator[str]:
+    for name in sorted(names & copies.keys()):
+        yield f"{name}: was inlined into {', '.join(sorted(copies[name]))}"
+
+
+def calls_of(binary: Path, names: Set[str], inventory: Inventory) -> Calls:
+    # ftrace can call any handler from a function's entry, so such a function has the standard convention.
+    traced = {f.symbol for f in inventory.functions if f.has_ftrace_entry}
+    placed = sorted((source_name(f.symbol), f.place) for f in inventory.functions)
+    kept_at = {place: name for name, place in placed if name in names}
+    aliases = {name: kept_at[place] for name, place in placed if place in kept_at}
+    with unpacked(binary) as plain:
+        return calls_in(functions_in(plain, aliases), names, traced | set(names))
