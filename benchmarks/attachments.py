@@ -18,11 +18,12 @@ import msgspec
 
 from klab.core import process
 from klab.core.cache import Cache
-from klab.core.tools import Llvm
 from klab.guest.subject import Subject
 from klab.guest.workload import load_job
 from klab.kernel.built import Kernel
-from klab.machines.emulator import RECORDING, Emulator
+from klab.kernel.toolchain import Toolchain
+from klab.machines.base import RECORDING
+from klab.machines.emulator import Emulator
 
 SOURCES = Path(__file__).with_suffix("")
 COUNTERS = (
@@ -42,7 +43,7 @@ _REPORT = """{
 
 
 def compile_into(folder: Path) -> None:
-    for_bpf = [Llvm.find().tool("clang"), "-O2", "-g", "--target=bpf", "-I/usr/include/x86_64-linux-gnu"]
+    for_bpf = [Toolchain.llvm().compiler, "-O2", "-g", "--target=bpf", "-I/usr/include/x86_64-linux-gnu"]
     process.output_of([*for_bpf, "-c", "-o", folder / "programs.o", SOURCES / "programs.bpf.c"])
     process.output_of(["gcc", "-O2", "-o", folder / "attach", SOURCES / "attach.c", "-lbpf"])
 

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from kadvise.advice.advisor import Advisor
 from kadvise.advice.estimate import operation_count
-from kadvise.advice.verify import Trial, verify_rules
+from kadvise.advice.verify import Experiment, verify_rules
 from kadvise.evidence.stored import named_workload
 from kadvise.rules.model import SEVERITIES
 from klab.analysis.bench import Bench
@@ -40,7 +40,7 @@ TESTS = {
 SERVERS = {"redis": "transfer", "apache": "open"}
 
 
-def saved_cycles(bench: Bench, trial: Trial) -> dict[str, float]:
+def saved_cycles(bench: Bench, trial: Experiment) -> dict[str, float]:
     """By workload or test. Nothing is priced that does not stand out from the noise."""
     before, after = (result.boots() for result in bench.measure(trial.subjects))
     rebuilt = trial.subjects[0].kernel != trial.subjects[1].kernel
@@ -57,7 +57,7 @@ def saved_cycles(bench: Bench, trial: Trial) -> dict[str, float]:
     return saved
 
 
-def rule_of(trial: Trial) -> str:
+def rule_of(trial: Experiment) -> str:
     """A remedy that several rules share counts for the gravest."""
     return min((found.rule for found in trial.findings), key=lambda rule: SEVERITIES.index(rule.severity)).id
 
@@ -69,7 +69,7 @@ def main() -> None:
     def bench(jobs: list[Job]) -> Bench:
         return Bench(Emulator(builder.cache), jobs, SEEDS[jobs[0].name], builder)
 
-    def price(trial: Trial, saved: float, operation: str, per_unit: Mapping[str, float]) -> None:
+    def price(trial: Experiment, saved: float, operation: str, per_unit: Mapping[str, float]) -> None:
         priced = cycles[rule_of(trial)]
         explained = sum(each * per_unit.get(other, 0) for other, each in priced.items())
         if (each := round((saved - explained) / per_unit[operation])) > 0:

@@ -17,16 +17,17 @@ from twice import METRICS, REFERENCE, print_comparison
 
 from klab.analysis.compare import Boots, Verdict, compare
 from klab.core.cache import Cache
-from klab.core.tools import Llvm
 from klab.guest.metrics import CYCLES, INSTRUCTIONS
 from klab.guest.subject import Subject
 from klab.guest.workload import load_job
-from klab.kernel.built import Kernel, build_kernel
+from klab.kernel.build import build_kernel
+from klab.kernel.built import Kernel
 from klab.kernel.kbuild import Kbuild
 from klab.kernel.source import DISTRIBUTION_SOURCE, open_source
+from klab.kernel.toolchain import Toolchain
 from klab.machines.emulator import Emulator
 from klab.machines.measure import paired_runs
-from kpgo.report.model import Report
+from kpgo.report.model import BuildReport
 
 SEEDS = range(1, 4)
 SERVERS = ("apache", "nginx", "mysql", "postgresql", "redis", "memcached")
@@ -39,9 +40,9 @@ def kpgo(*arguments: str | Path, config: str | Path = REFERENCE) -> None:
         sys.exit(status)
 
 
-def build(output: Path, *arguments: str | Path) -> tuple[Report, Kernel, Kernel]:
+def build(output: Path, *arguments: str | Path) -> tuple[BuildReport, Kernel, Kernel]:
     kpgo("build", *arguments, f"--seeds={len(SEEDS)}", "--output", output)
-    report = msgspec.json.decode((output / "report.json").read_bytes(), type=Report)
+    report = msgspec.json.decode((output / "report.json").read_bytes(), type=BuildReport)
     print(f"{output.name}: {'passed' if report.passed else 'REJECTED'}; {report.profile_match:.1%} matches")
     return (
         report,
@@ -54,7 +55,8 @@ def for_redis(output: Path, method: str) -> tuple[Kernel, Kernel]:
     """The plain kernel, and the optimized one."""
     _, baseline, optimized = build(output / method, "--workload=redis", f"--method={method}")
     cache = Cache.default()
-    kbuild = Kbuild(open_source(DISTRIBUTION_SOURCE, cache), None if method == "gcc" else Llvm.find(), cache)
+    toolchain = Toolchain("gcc") if method == "gcc" else Toolchain.llvm()
+    kbuild = Kbuild(open_source(DISTRIBUTION_SOURCE, cache), toolchain, cache)
     return build_kernel(kbuild, baseline.folder / "config", "a plain kernel"), optimized
 
 

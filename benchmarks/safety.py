@@ -21,7 +21,9 @@ from klab.guest.workload import Job, command_job, load_job
 from klab.kernel.built import Kernel
 from klab.kernel.kbuild import Kbuild
 from klab.kernel.source import DISTRIBUTION_SOURCE, open_source
-from klab.machines.emulator import RECORDING, Emulator
+from klab.kernel.toolchain import Toolchain
+from klab.machines.base import RECORDING
+from klab.machines.emulator import Emulator
 from kpgo.probes.kept import built_in_probes
 
 # With their arguments. Tests that spin for seconds of guest time would take the emulator hours.
@@ -47,7 +49,7 @@ _FEWEST_HITS, _LEAST_SHARE = 100, 0.9
 
 
 def selftest_job(cache: Cache) -> Job:
-    kbuild = Kbuild(open_source(DISTRIBUTION_SOURCE, cache), None, cache)
+    kbuild = Kbuild(open_source(DISTRIBUTION_SOURCE, cache), Toolchain("gcc"), cache)
     top = kbuild.source.tree / "tools/testing/selftests"
     tests = [f"{folder}/{test}" for folder, listed in SELFTESTS.items() for test in listed]
 

@@ -14,7 +14,7 @@ from peer import build_peer
 
 from klab.analysis.compare import Comparison, compare
 from klab.core.cache import Cache
-from klab.core.tools import Llvm
+from klab.core.steps import execute
 from klab.guest.metrics import CYCLES, INSTRUCTIONS, METRIC_TITLES
 from klab.guest.subject import Subject
 from klab.guest.workload import Job, load_job
@@ -24,14 +24,14 @@ from klab.kernel.configure import configure
 from klab.kernel.kbuild import Kbuild
 from klab.kernel.source import DISTRIBUTION_SOURCE, open_source
 from klab.kernel.symbols import function_bytes
-from klab.machines.emulator import CPU, ICACHE_KIB, Emulator
+from klab.kernel.toolchain import Toolchain
+from klab.machines.emulator import ICACHE_KIB, Emulator
 from klab.machines.measure import paired_runs
-from kpgo.cli.options import DEFAULT_METHOD
-from kpgo.layout.relink import Tracing
+from kpgo.layout.tracing import Tracing
 from kpgo.methods import METHODS
-from kpgo.methods.training import train
 from kpgo.methods.trials import Trial
-from kpgo.pipeline.optimize import optimize
+from kpgo.pipeline.planner import Planner
+from kpgo.pipeline.request import DEFAULT_METHOD
 
 REFERENCE = Path(__file__).with_name("reference.config")
 METRICS = (INSTRUCTIONS, CYCLES, "taken_branches", "icache_misses")
@@ -41,14 +41,16 @@ def build_all(
     fragment: Path, jobs: Sequence[Job], quick: bool, size_limit: bool, with_peer: bool
 ) -> dict[str, Kernel]:
     cache = Cache.default()
-    kbuild, emulator = Kbuild(open_source(DISTRIBUTION_SOURCE, cache), Llvm.find(), cache), Emulator(cache)
+    kbuild, emulator = (
+        Kbuild(open_source(DISTRIBUTION_SOURCE, cache), Toolchain.llvm(), cache),
+        Emulator(cache),
+    )
     needed = [symbol for job in jobs for symbol in job.options]
     config = configure(kbuild, read_config(fragment), "tinyconfig", also_needed=needed).path
     trials = [Trial(job, emulator, 1 / len(jobs)) for job in jobs]
-    profile, _ = train(METHODS[DEFAULT_METHOD], kbuild, config, trials)
-    ours = optimize(
-        kbuild, config, profile, Tracing([] if quick else trials, "--quick"), size_limit=size_limit
-    )
+    planner, tracing = Planner(METHODS[DEFAULT_METHOD], kbuild, config), Tracing([] if quick else trials)
+    step = planner.optimize(planner.train(trials), tracing, size_limit=size_limit).candidate
+    ours = execute(step)[step]
     peer = {"peer": build_peer(kbuild, config, jobs)} if with_peer else {}
     return {"plain": ours.baseline, **peer, "ours": ours.optimized}
 
@@ -68,7 +70,7 @@ def print_comparison(title: str, comparison: Comparison) -> None:
 @click.option("--measure", multiple=True, default=["redis", "nginx"])
 @click.option("--load", type=click.Choice(["training", "validation"]), default="training")
 @click.option("--seeds", type=click.IntRange(min=2), default=3)
-@click.option("--cpu", default=CPU, help="For measuring only, as is --icache-kib.")
+@click.option("--cpu", default="", help="For measuring only, as is --icache-kib.")
 @click.option("--icache-kib", type=click.Choice([8, 16, 32, 64, 128]), default=ICACHE_KIB)
 @click.option("--quick", is_flag=True, help="Ours without its layout.")
 @click.option("--size-limit/--no-size-limit", default=True)

@@ -5,8 +5,8 @@ set -- "$@" $(cat "$wrappers/clang.options")
 # Where the baseline has no LTO, only hot calls are worth the size that inlining across files adds.
 [ "$KPGO_LTO" != trained ] || set -- "$@" $(cat "$wrappers/clang-link.options")
 
-# A layout names blocks by number, and the numbers hold only for the same code. Names, keys, paths and
-# the tools beside the compiler do not change it.
+# A layout names basic blocks by number, and those numbers hold only for the same code. So this digests all that
+# shapes the code, and leaves out what a packager changes: the release name, keys, paths and other tools' versions.
 fingerprint() {
 	{
 		echo "$KERNELVERSION $KPGO_LTO" $(printf '%s\n' $KCFLAGS | grep -v -e -prefix-map=)

@@ -10,7 +10,7 @@ counters=${output%.o}.gcda
 [ -f "$KPGO_PROFILE/$counters" ] || exec $compiler "$@"
 cp "$KPGO_PROFILE/$counters" "$counters"
 [ "$may_split" ] || set -- -fno-reorder-blocks-and-partition "$@"
-# Calls that were under way when the window opened or closed leave counts that do not add up.
+# -fprofile-correction: a call that was under way when counting started or stopped leaves counts that do not add up.
 # In preprocessed C, GCC no longer excuses a macro that compares a value with itself.
 compile_keeping_probes -fprofile-use -fprofile-correction -fprofile-partial-training -ftest-coverage \
 	$(cat "$wrappers/gcc.options") "$@" -Wno-error -Wno-missing-profile -Wno-coverage-mismatch -Wno-tautological-compare

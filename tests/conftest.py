@@ -4,9 +4,9 @@ from pathlib import Path
 import pytest
 
 from klab.core.cache import Cache
-from klab.core.tools import Llvm
 from klab.kernel.kbuild import Kbuild
 from klab.kernel.source import DISTRIBUTION_SOURCE, open_source
+from klab.kernel.toolchain import Toolchain
 
 
 @pytest.fixture(scope="session")
@@ -21,7 +21,7 @@ def kernel_tree_6_1():
 
 @pytest.fixture(scope="session")
 def llvm():
-    return Llvm.find()
+    return Toolchain.llvm()
 
 
 @pytest.fixture(scope="session")

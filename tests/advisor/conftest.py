@@ -7,7 +7,7 @@ from click.testing import CliRunner
 
 from kadvise import Advisor
 from kadvise.cli import main
-from kadvise.evidence.model import Recording, System, Workload
+from kadvise.evidence.model import Activity, Recording, System
 from kadvise.evidence.stored import write_recording
 from klab.kernel.config import format_config
 
@@ -59,7 +59,7 @@ def recording(file):
 
     def write(system=None, **fields):
         path = file("")
-        write_recording(Recording(Workload(format="recording", **fields), system or System()), path)
+        write_recording(Recording(Activity(format="recording", **fields), system or System()), path)
         return path
 
     return write

@@ -7,10 +7,11 @@ from pathlib import Path
 import pytest
 
 from kadvise import Advisor
-from kadvise.evidence.bootline import parse_argument, parse_cmdline
+from kadvise.evidence.bootline import parse_cmdline
 from kadvise.evidence.model import System
 from kadvise.evidence.redact import redacted
 from kadvise.rules.load import load_rules
+from klab.core.boot_line import parse_argument
 from klab.errors import InputError
 
 X86 = """CPU_SUP_INTEL CPU_SUP_AMD KVM MITIGATION_PAGE_TABLE_ISOLATION MITIGATION_RETPOLINE MITIGATION_RETHUNK

@@ -1,8 +1,8 @@
 import pytest
 
-from kadvise.evidence.model import Cpu, Syscall, System, Workload
+from kadvise.advice.facts import Facts
+from kadvise.evidence.model import Activity, Cpu, Syscall, System
 from kadvise.rules.conditions import Condition
-from kadvise.rules.facts import Facts
 from kadvise.rules.load import RuleSet
 from klab.kernel.config import KernelConfig
 
@@ -50,7 +50,7 @@ def test_absent_from_a_whole_config_is_off_but_not_disabled():
 
 
 def test_evidence():
-    workload = Workload("x", programs=["redis-server"], syscalls={"read": Syscall(50)}, cpu_seconds=2)
+    workload = Activity("x", programs=["redis-server"], syscalls={"read": Syscall(50)}, cpu_seconds=2)
     assert evaluate('program("redis*") and rate("read") == 25 and not calls("fork")', workload=workload)
     assert evaluate('cpu("meltdown", "pti")', vulnerabilities={"meltdown": "Mitigation: PTI"})
     assert evaluate('cpu_flag("pcid") and cpu_model == 85', cpu=Cpu(model=85, flags=frozenset(["pcid"])))

@@ -3,7 +3,7 @@ import subprocess
 
 import pytest
 
-from kadvise.advice.kconfig_tree import Change, KconfigTree
+from kadvise.advice.kconfig_tree import KconfigTree, SideEffect
 from klab.errors import InputError
 from klab.kernel.config import format_config, read_config
 
@@ -98,7 +98,7 @@ def test_choice_names_the_member_that_won(tree):
 
 def test_collateral_changes_and_lines_that_vanish(tree):
     resolution = tree.resolve({"TRACER": "n", "TRACER_STATS": "n"})
-    assert resolution.collateral == [Change("HOOKS", "y", "n")]
+    assert resolution.collateral == [SideEffect("HOOKS", "y", "n")]
     assert [(line.holds, line.written) for line in resolution.lines] == [(True, True), (True, False)]
 
 
@@ -155,4 +155,4 @@ def test_agrees_with_olddefconfig(request, fixture, tmp_path):
     assert {line.symbol for line in resolution.lines if not line.holds} == {
         name for name, value in fragment.items() if after.get(name, "n") != value
     }
-    assert Change("HZ", before["HZ"], "100") in resolution.collateral
+    assert SideEffect("HZ", before["HZ"], "100") in resolution.collateral

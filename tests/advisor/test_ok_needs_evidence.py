@@ -1,8 +1,8 @@
 import pytest
 
+from kadvise.advice.facts import Facts
 from kadvise.advice.findings import judge
-from kadvise.evidence.model import Audit, Samples, System, Workload
-from kadvise.rules.facts import Facts
+from kadvise.evidence.model import Activity, Audit, Samples, System
 from klab.kernel.config import KernelConfig
 
 SWITCHED_AT_RUN_TIME = """TRANSPARENT_HUGEPAGE TRANSPARENT_HUGEPAGE_ALWAYS KSM NUMA FTRACE STACK_TRACER
@@ -93,6 +93,6 @@ def test_rodata_on_changed_its_meaning(advisor, config):
 def test_samples_in_the_functions_of_linux_7_3_count(advisor, rule, function):
     values = dict.fromkeys(["MEMCG", "MITIGATION_IBPB_ENTRY", "KSTACK_ERASE"], "y")
     config = KernelConfig(values, "7.3", "x86_64", complete=True)
-    workload = Workload("folded", samples=Samples(100, {f"entry;{function}": 20, "entry": 80}))
+    workload = Activity("folded", samples=Samples(100, {f"entry;{function}": 20, "entry": 80}))
     facts = Facts(advisor.rules, config, System(cmdline="retbleed=ibpb"), workload)
     assert judge(advisor.rules.rule(rule), facts).estimate.sampled_percent == pytest.approx(20)

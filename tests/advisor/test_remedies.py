@@ -7,10 +7,10 @@ import pytest
 
 from kadvise import Advisor
 from kadvise.advice.dependencies import known_outcome
+from kadvise.advice.facts import Facts
 from kadvise.advice.fix import CLASSES
 from kadvise.advice.kconfig_tree import KconfigTree
 from kadvise.evidence.model import System
-from kadvise.rules.facts import Facts
 from klab.kernel.config import format_config, read_config
 
 RETBLEED = """CPU_SUP_INTEL CPU_SUP_AMD MITIGATION_RETPOLINE MITIGATION_RETHUNK MITIGATION_IBRS_ENTRY

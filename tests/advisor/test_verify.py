@@ -5,7 +5,7 @@ import pytest
 from click.testing import CliRunner
 
 from kadvise import Advisor
-from kadvise.advice.verify import Trial, _plan
+from kadvise.advice.verify import Experiment, _plan
 from kadvise.cli import main
 from klab.machines.host import Host
 
@@ -39,5 +39,5 @@ def test_a_real_host_loses_a_defence_only_for_a_named_rule(advisor, config, lab_
 def test_a_partial_remedy_is_predicted_at_its_own_figure(config):
     report = Advisor(workload="redis").check(config("MEMCG"))
     whole = report.finding("memcg")
-    predicted = Trial([whole], whole.remedies[0]).predicted_percent
+    predicted = Experiment([whole], whole.remedies[0]).predicted_percent
     assert predicted == report.finding("memcg-kmem").estimate.percent < whole.estimate.percent

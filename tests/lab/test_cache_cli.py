@@ -58,7 +58,7 @@ def test_nothing_is_pruned_beside_a_run(cache):
     script = "from klab.core.cache import *; print(Cache.default().entry('runs', {}, Path.touch)); input()"
     env = os.environ | {"KLAB_CACHE": str(cache.root)}
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    with subprocess.Popen([sys.executable, "-c", script], env=env, **pipes) as other:
+    with subprocess.Popen([sys.executable, "-uc", script], env=env, **pipes) as other:
         other.stdout.readline()
         assert "another run is using" in run(cache, "prune", "--unused-for=0").stderr
         other.communicate("\n")

@@ -1,11 +1,13 @@
 import pytest
 
+from klab.core.digests import value_digest
 from klab.errors import InputError
+from klab.kernel.arch import arch_of
 from klab.kernel.config import KernelConfig, parse_config, read_config
-from klab.kernel.configure import SERVER_CONFIG, Cause, configure, minimal, require_x86_64
+from klab.kernel.configure import SERVER_CONFIG, Cause, configure, minimal
 from klab.kernel.kbuild import Kbuild
 from klab.kernel.kconfig_index import kconfig_index
-from klab.kernel.named_files import named_file_digests, without_absent_keys
+from klab.kernel.named_files import named_files, without_absent_keys
 
 
 def configure_fragment(kbuild, text, **options):
@@ -63,17 +65,17 @@ def test_a_defconfig_gives_its_architecture_away(kbuild):
 def test_a_named_key_must_exist_and_counts_by_its_contents(tmp_path):
     config = parse_config('CONFIG_SYSTEM_TRUSTED_KEYS="vendor.pem"', "mine")
     with pytest.raises(InputError, match="CONFIG_SYSTEM_TRUSTED_KEYS names vendor"):
-        named_file_digests(config, tmp_path)
+        named_files(config, tmp_path)
     (tmp_path / "vendor.pem").write_text("old")
-    before = named_file_digests(config, tmp_path)
+    before = value_digest(named_files(config, tmp_path))
     (tmp_path / "vendor.pem").write_text("new")
-    assert named_file_digests(config, tmp_path) != before
+    assert value_digest(named_files(config, tmp_path)) != before
 
 
 @pytest.mark.parametrize("text", ["CONFIG_ARM64=y", "CONFIG_X86_32=y", "# CONFIG_64BIT is not set"])
 def test_other_architectures_are_refused(text):
     with pytest.raises(InputError, match="only x86-64"):
-        require_x86_64(parse_config(text, "mine"))
+        arch_of(parse_config(text, "mine"))
 
 
 KEYS = """CONFIG_MODULE_SIG=y
@@ -102,7 +104,7 @@ def test_a_distributions_absent_keys_are_replaced_but_never_its_revocations(tmp_
 def test_the_pin_of_a_signing_key_is_in_no_recipe(kbuild, monkeypatch):
     monkeypatch.setenv("KBUILD_SIGN_PIN", "secret")
     monkeypatch.setenv("KBUILD_BUILD_USER", "packager")
-    fresh = Kbuild(kbuild.source, kbuild.llvm, kbuild.cache)
+    fresh = Kbuild(kbuild.source, kbuild.toolchain, kbuild.cache)
     stored = f"{fresh.recipe()} {fresh.exported()}"
     assert "packager" in stored
     assert "secret" not in stored
@@ -128,4 +130,4 @@ def test_a_real_defconfig_is_configured_and_a_config_cut_short_is_not(kbuild):
 
 
 def test_the_members_of_an_indented_choice_are_known(kbuild):
-    assert {"HZ_100", "HZ_1000"} <= kconfig_index(kbuild.source, kbuild.cache).settable
+    assert {"HZ_100", "HZ_1000"} <= kconfig_index(kbuild).settable

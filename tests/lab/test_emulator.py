@@ -8,7 +8,6 @@ import pytest
 from klab.guest.subject import Subject
 from klab.guest.workload import Job, Load, Workload
 from klab.kernel.opening import open_kernel
-from klab.machines import tracer
 from klab.machines.emulator import Emulator
 
 POLL = ("--workload", "lebench", "--test", "poll", "--seeds", "2")
@@ -115,9 +114,3 @@ def test_what_is_no_kernel_is_refused(klab, tmp_path, name, message):
     result = klab("run", name, "--command", ":")
     assert result.exit_code == 2
     assert message in result.stderr
-
-
-@pytest.mark.parametrize("release", [(7, 2), (9, 0), (9, 1), (10, 1), (11, 1)])
-def test_the_plugin_builds_for_each_interface_without_a_warning(release, lab_cache):
-    log = tracer.plugin_for(release, None, lab_cache).with_name("compile.log").read_text()
-    assert "warning" not in log

@@ -5,7 +5,7 @@ import pytest
 
 from klab.core.cache import Cache
 from klab.kernel.configure import SERVER_CONFIG
-from klab.kernel.kept_objects import kept_objects
+from klab.kernel.objects import kept_objects
 
 
 def test_a_generated_key_is_gone_even_after_a_failure_and_make_sees_no_change(kbuild, tmp_path):

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from klab.machines.base import Plan
+from klab.machines.base import RunPlan
 from klab.machines.hardware import Hardware
 from klab.machines.host import Host
 from klab.machines.host_state import read_host_state
@@ -39,7 +39,7 @@ def first_run_of(result):
 @pytest.fixture
 def interrupted(klab, monkeypatch, arguments, changes):
     """The figures of the one run that finished."""
-    real_run, finished = Plan.run, []
+    real_run, finished = RunPlan.run, []
 
     def stop_at_second(*run):
         if finished:
@@ -48,7 +48,7 @@ def interrupted(klab, monkeypatch, arguments, changes):
         return finished[0]
 
     with monkeypatch.context() as patch:
-        patch.setattr(Plan, "run", stop_at_second)
+        patch.setattr(RunPlan, "run", stop_at_second)
         assert klab(*arguments).exit_code == 130
     return finished[0].sample().measurements["command"].windows
 
@@ -70,7 +70,7 @@ def test_nothing_is_resumed_across_a_change(klab, arguments, changes, interrupte
 
 
 def test_a_change_between_two_runs_discards_them_even_if_it_is_undone(klab, arguments, changes, monkeypatch):
-    real_run, tainted = Plan.run, []
+    real_run, tainted = RunPlan.run, []
 
     def run_and_change(*run):
         changes[SWAPPINESS] = "another"
@@ -78,7 +78,7 @@ def test_a_change_between_two_runs_discards_them_even_if_it_is_undone(klab, argu
         return tainted[0]
 
     with monkeypatch.context() as patch:
-        patch.setattr(Plan, "run", run_and_change)
+        patch.setattr(RunPlan, "run", run_and_change)
         result = klab(*arguments)
     assert (result.exit_code, result.stdout) == (3, "")
     changes.clear()

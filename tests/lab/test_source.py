@@ -24,7 +24,7 @@ def tree(tmp_path):
 
 def test_a_clean_tree_is_used_where_it_is(tree, cache):
     source = open_source(tree, cache)
-    assert (source.tree, source.version) == (tree, "6.12.3")
+    assert (source.tree, source.release) == (tree, "6.12.3")
 
 
 def test_an_edit_changes_the_identity_and_our_own_output_does_not(tree, cache):

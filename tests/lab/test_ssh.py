@@ -10,13 +10,14 @@ from pathlib import Path
 
 import pytest
 
-from klab.core.tools import QEMU, find_program
+from klab.core.tools import find_program
 from klab.guest.initramfs import append_archive, module_overlay
-from klab.guest.root import with_libraries
+from klab.guest.roots import with_libraries
 from klab.guest.scripts import Overlay
 from klab.guest.subject import Subject
+from klab.kernel.arch import X86_64
 from klab.kernel.opening import open_kernel
-from klab.machines.base import Plan
+from klab.machines.base import RunPlan
 from klab.machines.hardware import Hardware
 from klab.machines.kexec import KexecHost
 from klab.machines.network import free_port
@@ -66,7 +67,7 @@ def host(debian_kernel, lab_cache, tmp_path_factory):
     )
     network = f"user,model=virtio-net-pci,restrict=on,hostfwd=tcp:127.0.0.1:{port}-:22"
     command = [
-        QEMU,
+        X86_64.qemu.name,
         "-nodefaults",
         "-display",
         "none",
@@ -125,14 +126,14 @@ def test_a_kernel_that_would_strand_or_expose_the_host_is_refused(
 
 
 def test_a_sysctl_that_changes_on_the_host_ends_the_measurement(klab, host, monkeypatch):
-    real_run = Plan.run
+    real_run = RunPlan.run
 
     def run_and_tune(*arguments):
         run = real_run(*arguments)
         host[0]("echo 33 >/proc/sys/vm/swappiness")
         return run
 
-    monkeypatch.setattr(Plan, "run", run_and_tune)
+    monkeypatch.setattr(RunPlan, "run", run_and_tune)
     result = klab("run", *host[1], "--command", ":")
     assert result.exit_code == 3
     assert "/proc/sys/vm/swappiness changed during the measurement" in result.stderr

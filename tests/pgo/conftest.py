@@ -16,6 +16,7 @@ from klab.kernel.built import Kernel
 from klab.kernel.kbuild import Kbuild
 from klab.kernel.source import Source
 from klab.kernel.symbols import code_symbols
+from klab.kernel.toolchain import Toolchain
 from klab.machines import tracer
 from klab.machines.emulator import Emulator
 from kpgo.cli.main import main
@@ -49,13 +50,12 @@ class Toy:
 
     def environment(self, variant):
         """With what Kbuild exports."""
-        llvm = self.kbuild.llvm
         tools = {
-            name.upper(): llvm.tool(f"llvm-{name}") for name in ("ar", "nm", "objcopy", "readelf") if llvm
+            name.upper(): self.kbuild.toolchain.tool(name) for name in ("ar", "nm", "objcopy", "readelf")
         }
         (kept := self.folder / "kept").write_text("".join(f"{line}\n" for line in self.kept))
         settings = {"KPGO_KEPT": str(kept), "srctree": str(self.kbuild.source.tree)}
-        return {**os.environ, **variant.env, **tools, **settings}
+        return {**os.environ, **variant.environment(), **tools, **settings}
 
     def compile(self, objects, variant, *flags):
         (objects / "kernel").mkdir(parents=True, exist_ok=True)
@@ -68,8 +68,9 @@ class Toy:
         objects = self.folder / name
         self.compile(objects, variant)
         shutil.copy(objects / "kernel/work.o", objects / "vmlinux.o")
-        for take_notes in variant.take_notes:
-            take_notes(objects, objects)
+        for extract in variant.extracts:
+            for file, data in extract(objects, self.kbuild.source.tree):
+                (objects / file).write_bytes(data)
         return Kernel(objects)
 
     def train(self, threads=1, requests=10_000, name="toy"):
@@ -89,7 +90,7 @@ class Toy:
                 check=True,
             )
         ran = subprocess.run([program, str(threads), str(requests)], capture_output=True, check=True)
-        origin = Origin(kernel_version="6.12.1", compiler=self.kbuild.compiler)
+        origin = Origin(kernel_version="6.12.1", compiler=self.kbuild.toolchain.version)
         return self.method.profile_of(ran.stdout, kernel, origin, Training(name, "requests", "here")), int(
             ran.stderr
         )
@@ -111,7 +112,9 @@ def make_toy(tmp_path, llvm):
         tree = tmp_path / name / "linux"
         (tree / "kernel").mkdir(parents=True)
         shutil.copy(HERE / "toy/work.c", tree / "kernel")
-        kbuild = Kbuild(Source(tree, name, "6.12.1"), None if method == "gcc" else llvm, Cache(tmp_path))
+        kbuild = Kbuild(
+            Source(tree, name, (6, 12, 1)), Toolchain("gcc") if method == "gcc" else llvm, Cache(tmp_path)
+        )
         return Toy(tmp_path / name, METHODS[method], kbuild, unit)
 
     return make

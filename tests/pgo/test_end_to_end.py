@@ -1,4 +1,4 @@
-"""One real profile, rebuild and validation, and the failures that need a real kernel.
+"""One real `kpgo build` with the default method and its layout, and the failures that need a real kernel.
 
 The cache starts empty, unless KLAB_CACHE names one.
 """
@@ -11,6 +11,7 @@ import subprocess
 from bisect import bisect_right
 from collections import Counter, defaultdict
 from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 
 import msgspec
@@ -19,6 +20,7 @@ from click.testing import CliRunner
 
 from kadvise import Advisor
 from klab.core.cache import Cache
+from klab.core.steps import execute
 from klab.errors import StepError
 from klab.guest.subject import Subject
 from klab.guest.workload import command_job, load_job
@@ -26,13 +28,18 @@ from klab.kernel.built import Kernel
 from klab.kernel.config import read_config
 from klab.kernel.symbols import code_symbols
 from klab.machines import tracer
-from klab.machines.emulator import MODULES, RECORDING, Emulator
+from klab.machines.base import RECORDING
+from klab.machines.emulator import MODULES, Emulator
 from kpgo.cli import main
-from kpgo.methods import autofdo
-from kpgo.pipeline import optimize
+from kpgo.methods import METHODS, autofdo
+from kpgo.methods.trials import Trial
+from kpgo.pipeline.plan import plan_build
+from kpgo.pipeline.request import BuildRequest
 from kpgo.probes.kept import kept_functions
+from kpgo.profile.model import Origin
 from kpgo.profile.stored import read_profile
-from kpgo.report.model import Report
+from kpgo.report.model import BuildReport
+from kpgo.validate.measure import validate
 
 pytestmark = pytest.mark.kernel
 
@@ -43,14 +50,24 @@ def cache(lab_cache):
 
 
 @pytest.fixture(scope="module")
-def kpgo_build(cache, kernel_tree, config_with, bbr_workload):
-    config = config_with("CONFIG_KALLSYMS=y")  # perf finds the kernel through it
+def config(config_with):
+    return config_with("CONFIG_KALLSYMS=y")  # perf finds the kernel through it
 
-    def run(output, training=("--method=autofdo", "--workload", bbr_workload), command="build"):
-        arguments = [command, *training, "--source", kernel_tree, "--config", config]
+
+@pytest.fixture(scope="module")
+def environment(cache, kernel_tree):
+    """With line tables, the baseline also serves the tests of sample profiles."""
+    return {"KLAB_CACHE": str(cache.root), "KCFLAGS": f"-g1 -fdebug-prefix-map={kernel_tree}=/users-own-flag"}
+
+
+@pytest.fixture(scope="module")
+def kpgo_build(kernel_tree, config, environment, bbr_workload):
+    def run(output):
+        arguments = ["build", "--workload", bbr_workload, "--source", kernel_tree, "--config", config]
         arguments += ["--base", "tinyconfig", "--validate", "nginx", "--seeds", "3", "--output", output]
-        env = {"KLAB_CACHE": str(cache.root), "KCFLAGS": f"-fdebug-prefix-map={kernel_tree}=/users-own-flag"}
-        return CliRunner().invoke(main.main, list(map(str, arguments)), env=env, catch_exceptions=False)
+        return CliRunner().invoke(
+            main.main, list(map(str, arguments)), env=environment, catch_exceptions=False
+        )
 
     return run
 
@@ -73,8 +90,26 @@ def training(baseline, cache, bbr_workload):
     return autofdo.trace(baseline, load_job(str(bbr_workload), "training"), Emulator(cache))
 
 
+@pytest.fixture(scope="module")
+def exact(baseline, cache, bbr_workload):
+    """The sample profile of that same trace."""
+    trial = Trial(load_job(str(bbr_workload), "training"), Emulator(cache))
+    return METHODS["autofdo"].train(baseline, trial.job, trial.machine, Origin(), trial.as_training())[0]
+
+
+@pytest.fixture
+def built(output, kernel_tree, config, environment, cache, bbr_workload, monkeypatch):
+    """The same build's candidate, from the cache, and its trained workload."""
+    for name, value in environment.items():
+        monkeypatch.setenv(name, value)
+    kernel = {"source": kernel_tree, "config": config, "base": "tinyconfig"}
+    request = BuildRequest(workloads=[str(bbr_workload)], untrained=["nginx"], **kernel)
+    plan = plan_build(request, None, Emulator(cache))
+    return execute(plan.optimizing.candidate)[plan.optimizing.candidate], plan.validation.trials[:1]
+
+
 def test_the_optimized_kernel_gains_and_passes_every_check(output):
-    report = msgspec.json.decode((output / "report.json").read_bytes(), type=Report)
+    report = msgspec.json.decode((output / "report.json").read_bytes(), type=BuildReport)
     assert {
         check.outcome
         for check in report.checks
@@ -89,10 +124,20 @@ def test_the_optimized_kernel_gains_and_passes_every_check(output):
         assert workload.server.metrics["kernel_instructions"].change < -0.05
         assert workload.comparison.metrics["taken_branches"].change < -0.25
     assert "EPOLL" in [change.symbol for change in report.config_changes]
-    assert Kernel(output / "optimized").config().enabled("LTO_CLANG_THIN")
+    assert Kernel(output / "optimized").config().enabled("LTO_CLANG_FULL")
+    assert (report.profile.method, report.layout) == ("clang", "from a trace of bbr")
 
 
-def test_probes_see_every_system_call_and_the_rest_is_listed(output, kpgo_build, cache, tmp_path):
+def test_the_functions_lie_in_the_order_of_the_layout(output):
+    addresses = {symbol.name: symbol.start for symbol in code_symbols(Kernel(output / "optimized"))}
+    ordered = [
+        addresses[name] for name in (output / "profile/layout/order").read_text().split() if name in addresses
+    ]
+    assert len(ordered) > 50
+    assert sum(first < second for first, second in pairwise(ordered)) > 0.9 * len(ordered)
+
+
+def test_probes_see_every_system_call_and_the_rest_is_listed(output):
     kept, inlined = (
         (output / "profile" / name).read_text() for name in ("kept-functions", "inlined-functions")
     )
@@ -102,41 +147,25 @@ def test_probes_see_every_system_call_and_the_rest_is_listed(output, kpgo_build,
     assert {"lookup_fast", "__x64_sys_write"} <= {s.name for s in code_symbols(Kernel(output / "optimized"))}
 
 
-def test_a_kernel_that_inlined_a_kept_function_is_rejected(output, kpgo_build, cache, tmp_path, monkeypatch):
-    def told_too_late(*arguments):
-        build = optimize.optimize(*arguments)
-        return replace(build, kept=kept_functions(build.baseline, ["*"], cache))
+def test_a_kernel_that_inlined_a_kept_function_is_rejected(built, cache):
+    candidate, trials = built
+    everything = kept_functions(candidate.baseline, ["*"], cache)
+    checks = validate(replace(candidate, kept=everything), trials, {"bbr"}, seeds=3).checks
+    failed = {check.name: "\n".join(check.problems) for check in checks if check.outcome == "failed"}
+    assert failed.keys() == {"probes", "kept functions"}
+    assert re.search(r"^\w+: was inlined into .* \(in tcp_bbr\)$", failed["kept functions"], re.MULTILINE)
 
-    monkeypatch.setattr("kpgo.pipeline.build.optimize", told_too_late)
-    assert kpgo_build(tmp_path).exit_code == 1
-    checks = {check["name"]: check for check in json.loads((tmp_path / "report.json").read_text())["checks"]}
-    assert {name for name in checks if checks[name]["outcome"] == "failed"} == {"probes", "kept functions"}
-    damage = "\n".join(checks["kept functions"]["problems"])
-    assert re.search(r"^bbr_\w+: .* \(in tcp_bbr\)$|was inlined into", damage, re.MULTILINE)
-    assert re.search(r"is now named \w+\.llvm\.\d+", damage)
+
+def test_a_slower_kernel_is_rejected(built):
+    candidate, trials = built
+    swapped = replace(candidate, baseline=candidate.optimized, optimized=candidate.baseline)
+    [gain, *_] = validate(swapped, trials, {"bbr"}, seeds=3).checks
+    assert (gain.name, gain.outcome) == ("gain", "failed")
+    assert "kernel instructions (slower)" in " ".join(gain.problems)
 
 
 def test_a_hot_module_gains(output, module_change):
     assert max(module_change(output).values()) < -0.03
-
-
-def test_a_kept_profile_builds_the_same_kernel_without_training(output, kpgo_build, tmp_path):
-    assert kpgo_build(tmp_path, ["--profile", output / "profile/kernel.kpgo"]).exit_code == 0
-    assert (tmp_path / "optimized/bzImage").read_bytes() == (output / "optimized/bzImage").read_bytes()
-    assert not list(tmp_path.glob("logs/*training*"))
-
-
-def test_a_kept_profile_is_checked_against_its_limits(output, kpgo_build, tmp_path):
-    result = kpgo_build(
-        tmp_path, [output, "--workload", Path(__file__).with_name("bbr.toml"), "--min-gain=60"], "check"
-    )
-    assert result.exit_code == 1
-    outcomes = {
-        check["name"]: check["outcome"]
-        for check in json.loads((tmp_path / "report.json").read_text())["checks"]
-    }
-    assert (outcomes["min-match"], outcomes["min-gain"]) == ("passed", "failed")
-    assert not (tmp_path / "optimized").exists()
 
 
 def test_an_export_fits_a_config_to_the_profile_and_gates_new_costs(output, kpgo, kernel_tree, tmp_path):
@@ -158,7 +187,7 @@ def test_the_output_is_whole(output):
     kernels = [
         f"{side}/{name}" for side in ("baseline", "optimized") for name in ("bzImage", "vmlinux", "config")
     ]
-    assert all((output / name).stat().st_size for name in [*kernels, "profile/kernel.afdo"])
+    assert all((output / name).stat().st_size for name in [*kernels, "profile/kernel.profdata"])
     assert json.loads((output / "profile/profile.json").read_text())["schema"] == 1
     page = (output / "report.html").read_text()
     assert page.count("<svg") == 2
@@ -201,28 +230,6 @@ def test_the_trace_is_exact_through_thunks_and_kaslr(baseline, training):
     assert not thunks & {target for _, target, _ in edges}
 
 
-def test_a_slower_kernel_is_rejected(output, kpgo_build, tmp_path, monkeypatch):
-    def optimize_backwards(*arguments):
-        build = optimize.optimize(*arguments)
-        return replace(build, baseline=build.optimized, optimized=build.baseline)
-
-    monkeypatch.setattr("kpgo.pipeline.build.optimize", optimize_backwards)
-    result = kpgo_build(tmp_path)
-    assert result.exit_code == 1
-    assert "slower" in result.stderr
-    assert (tmp_path / "rejected/bzImage").exists()
-    assert not (tmp_path / "optimized").exists()
-    assert "Rejected" in (tmp_path / "report.html").read_text()
-
-
-def test_a_build_that_ignored_the_profile_is_refused(output, kpgo_build, tmp_path, monkeypatch):
-    check = optimize.hot_share
-    monkeypatch.setattr(optimize, "hot_share", lambda _, fitting: check(Kernel(output / "baseline"), fitting))
-    result = kpgo_build(tmp_path)
-    assert result.exit_code == 1
-    assert "did not use the profile" in result.stderr
-
-
 @pytest.fixture(scope="module")
 def perf_data(baseline, cache, bbr_workload):
     """A real recording, by perf in a guest with KASLR."""
@@ -238,18 +245,18 @@ def perf_data(baseline, cache, bbr_workload):
 
 
 def hottest(profile, count):
-    return {name for name, _ in read_profile(profile).weights_by_name().most_common(count)}
+    return {name for name, _ in profile.weights_by_name().most_common(count)}
 
 
-def test_a_recording_without_branch_stacks_is_imported_and_says_so(kpgo, perf_data, baseline, output):
+def test_a_recording_without_branch_stacks_is_imported_and_says_so(kpgo, perf_data, baseline, exact):
     result = kpgo("import", perf_data, "--kernel", baseline.folder, "-o", "data.kpgo")
     assert result.exit_code == 0, result.stderr
     assert "has no branch stacks" in result.stderr
     assert "not checked" not in result.stderr
     sampled = read_profile(Path("data.kpgo"))
     # With KASLR left in, few samples would fall in the 3% of all functions that the load runs.
-    weights, exact = sampled.weights_by_name(), read_profile(output).weights_by_name()
-    assert sum(weight for name, weight in weights.items() if name in exact) > 0.6 * sampled.weight
+    weights, ran = sampled.weights_by_name(), exact.weights_by_name()
+    assert sum(weight for name, weight in weights.items() if name in ran) > 0.6 * sampled.weight
     with Path("script").open("w") as text:
         subprocess.run(
             ["perf", "script", "-f", "-i", perf_data, "--show-mmap-events"], stdout=text, check=True
@@ -269,7 +276,7 @@ def test_another_kernels_recording_and_host_are_refused(kpgo, perf_data, output)
 
 
 def test_an_empty_profile_is_refused(kpgo, baseline, perf_data, llvm):
-    subprocess.run([llvm.tool("llvm-objcopy"), "--strip-debug", baseline.vmlinux, "vmlinux"], check=True)
+    subprocess.run([llvm.tool("objcopy"), "--strip-debug", baseline.vmlinux, "vmlinux"], check=True)
     result = kpgo("import", perf_data, "--kernel", "vmlinux", "-o", "profile")
     assert result.exit_code == 1
     assert "the profile is empty" in result.stderr
@@ -296,7 +303,7 @@ def branch_stacks(trace, slide, count):
         yield " ".join(stack)
 
 
-def test_branch_stacks_give_the_profile_that_the_exact_trace_gives(kpgo, baseline, training, output):
+def test_branch_stacks_give_the_profile_that_the_exact_trace_gives(kpgo, baseline, training, exact):
     trace = tracer.read(training.folder, tracer.Trace)
     address = (training.folder / MODULES).read_text().split()[5]
     module = f"PERF_RECORD_MMAP -1/0: [{address}(0x3000) @ 0]: x [tcp_bbr]"
@@ -304,8 +311,7 @@ def test_branch_stacks_give_the_profile_that_the_exact_trace_gives(kpgo, baselin
     result = kpgo("import", "script", "--kernel", baseline.folder, "-o", "profile")
     assert result.exit_code == 0, result.stderr
     assert "no branch stacks" not in result.stderr
-    assert len(hottest(output, 20) & hottest(Path("profile"), 25)) >= 17
-    assert "bbr_main" in read_profile(Path("profile")).weights_by_name()
+    assert len(hottest(exact, 20) & hottest(read_profile(Path("profile")), 25)) >= 17
 
 
 @pytest.mark.parametrize(

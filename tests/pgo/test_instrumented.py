@@ -7,8 +7,7 @@ import msgspec
 import pytest
 
 from klab.errors import StepError, VerdictError
-from kpgo.methods.wrappers import placement_of, with_setting
-from kpgo.pipeline.optimize import hot_share
+from kpgo.methods.placement import hot_share, placement_of
 from kpgo.profile.formats.counters import read_dump
 
 methods = pytest.mark.parametrize("method", ["clang", "gcc"])
@@ -117,7 +116,7 @@ def test_a_build_without_the_profile_is_refused(make_toy, method):
 def test_an_untrained_file_is_compiled_as_in_the_baseline(make_toy, tmp_path, lto, text, through_lto):
     toy = make_toy("clang")
     variant, other = (
-        with_setting(toy.variant(toy.train()[0]), "KPGO_LTO", lto),
+        toy.variant(toy.train()[0]).setting(KPGO_LTO=lto),
         replace(toy, unit="kernel/other"),
     )
     other.source.write_text(text)

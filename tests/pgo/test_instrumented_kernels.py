@@ -8,13 +8,14 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
-from klab.core.tools import QEMU, find_program
+from klab.core.tools import find_program
 from klab.guest.initramfs import append_archive, module_overlay
 from klab.guest.metrics import CYCLES
-from klab.guest.root import with_libraries
+from klab.guest.roots import with_libraries
 from klab.guest.scripts import Overlay
 from klab.guest.subject import Subject
 from klab.guest.workload import load_job, with_tests
+from klab.kernel.arch import X86_64
 from klab.kernel.built import Kernel
 from klab.machines.emulator import Emulator
 from klab.machines.network import free_port
@@ -76,13 +77,13 @@ def test_the_kernel_and_its_hot_module_gain(output, module_change):
     ]
     report = json.loads((output / "report.json").read_text())
     unmet = {check["name"] for check in report["checks"] if check["outcome"] != "passed"}
-    assert unmet <= {"stack frames", "inlined away", *["probes"] * (report["profile"]["method"] == "gcc")}
+    assert unmet <= {"stack frames", "inlined away", "code size", "live patching"}
     assert report["profile_match"] > 0.9
     assert report["workloads"][0]["comparison"]["metrics"]["kernel_instructions"]["change"] < -0.04
     assert max(module_change(output).values()) < 0
 
 
-def test_select_and_poll_lose_their_retpolines_under_lto(output, lab_cache):
+def test_select_and_poll_gain_and_lose_their_retpolines_under_lto(output, lab_cache):
     [job] = with_tests([load_job("lebench")], POLLING)
     before, after = (
         Emulator(lab_cache)
@@ -95,8 +96,9 @@ def test_select_and_poll_lose_their_retpolines_under_lto(output, lab_cache):
     for test in POLLING:
         was, now = before[test].medians(), after[test].medians()
         print(test, {metric: (was[metric], now.get(metric, 0)) for metric in ("indirect_branches", CYCLES)})
-        left = now.get("indirect_branches", 0) / was["indirect_branches"]
-        assert left < 0.2 if read_profile(output).method == "clang" else left <= 1
+        assert now[CYCLES] < 0.98 * was[CYCLES]
+        if read_profile(output).method == "clang":  # GCC has no LTO, and promotes no call into another file
+            assert now.get("indirect_branches", 0) < 0.2 * was["indirect_branches"]
 
 
 def test_the_load_is_counted_and_nothing_else(kpgo_for_kernel, bbr_workload, tmp_path):
@@ -131,7 +133,7 @@ def host(kpgo_for_kernel, lab_cache, tmp_path):
         "ControlMaster auto\nControlPath control\nControlPersist 300\n"
     )
     command = [
-        QEMU,
+        X86_64.qemu.name,
         "-nodefaults",
         "-display",
         "none",

@@ -9,11 +9,10 @@ import pytest
 from msgspec.structs import replace as with_fields
 
 from klab.kernel.built import Kernel
-from kpgo.methods.wrappers import with_setting
-from kpgo.probes.inventory import inventories
+from kpgo.probes.inventory import BinaryFunction, Inventory, inventories
 from kpgo.probes.kept import kept_functions
 from kpgo.validate import probes
-from kpgo.validate.audit import damage_to, lost_entries
+from kpgo.validate.audit import damage_to, inlined, lost_entries
 
 HOOKS = """
 int security_check(int request, int unused) { return 0; }
@@ -78,7 +77,7 @@ class Kernels:
         """Without LTO, a compiler sees a function's body only where its caller is in the same file."""
         together = hooks.partition("static __attribute__")[0] + CALLERS
         sources, flags = ([hooks, CALLERS], [self.lto]) if self.lto else ([together], [])
-        variant = with_setting(self.variant, "KPGO_LTO", "")
+        variant = self.variant.setting(KPGO_LTO="")
         return self.link("optimized", variant, sources, *flags, kept=kept)
 
     def damage(self, optimized):
@@ -162,3 +161,21 @@ def test_a_file_with_a_weak_kept_function_stays_out_of_lto(make_toy, tmp_path):
     assert native.startswith(b"\x7fELF")
     assert b".text." not in native
     assert replace(toy, kept=()).compile(tmp_path, variant, "-flto").startswith(b"BC")
+
+
+def test_a_weak_kept_function_gets_no_section_of_its_own_even_with_counts(make_toy, tmp_path):
+    toy = replace(make_toy("clang"), kept=("serve",))
+    variant = toy.variant(toy.train()[0])
+    toy.source.write_text(
+        toy.source.read_text().replace("unsigned serve", "__attribute__((weak)) unsigned serve")
+    )
+    assert b".text.serve" not in toy.compile(tmp_path, variant, "-flto")
+
+
+def test_a_static_function_counts_as_inlined_only_in_the_files_where_the_baseline_has_it():
+    def inlined_in(file):
+        before = Inventory([BinaryFunction("hook", (0, 0), 1, file, False)], set(), set())
+        return list(inlined({"hook"}, before, {"hook": {"fork.c": {"copy_process"}}}))
+
+    assert inlined_in("mremap.c") == []
+    assert inlined_in("fork.c") == inlined_in(None) == ["hook: was inlined into copy_process"]

@@ -7,6 +7,7 @@ import pytest
 from msgspec.structs import replace
 
 from klab.core.cache import Cache
+from klab.core.digests import value_digest
 from klab.guest.workload import load_job
 from klab.kernel.config import format_config, parse_config
 from klab.kernel.symbols import Symbol, parse_symbols
@@ -16,9 +17,8 @@ from klab.machines.tracer import Trace
 from kpgo.layout import flow
 from kpgo.layout.block_map import Block, MappedFunction, Part, parse_block_map
 from kpgo.layout.chains import chain_order
-from kpgo.layout.relink import Tracing
-from kpgo.methods.wrappers import with_setting
-from kpgo.profile.model import Origin, Profile, Training
+from kpgo.layout.tracing import tracing_like
+from kpgo.profile.model import Training
 
 
 @pytest.mark.parametrize("seed", range(50))
@@ -85,26 +85,24 @@ def test_workloads_count_by_their_shares_and_not_their_lengths():
     assert flow.mixed([(short, 0.75), (long, 0.25)]).counts == {0: 75_000, 1: 25_000}
 
 
-def test_only_a_training_that_can_be_repeated_is_traced(tmp_path):
-    emulator, lebench = Emulator(Cache(tmp_path)), load_job("lebench", "training")
-    here = Training("lebench", lebench.load.description, emulator.describe(), 0.25, ["poll"])
+def test_only_a_training_that_can_be_repeated_is_traced(tmp_path, bbr_workload):
+    emulator, own = Emulator(Cache(tmp_path)), load_job(str(bbr_workload), "training")
+    plain = Training("lebench", "", "", 0.25, ["poll"], Hardware(), built_in=True)
 
-    def traced(*trainings, config="CONFIG_64BIT=y"):
-        profile = Profile(method="clang", origin=Origin(), trainings=list(trainings), functions=[])
-        trials = Tracing.like_training(profile, [], emulator, parse_config(config, "config")).trials
+    def traced(*trainings, config="CONFIG_64BIT=y", given=()):
+        trials = tracing_like(trainings, given, emulator, parse_config(config, "config")).trials
         return [(trial.name, trial.job.workload.tests, trial.weight) for trial in trials]
 
-    assert traced(here, replace(here, tests=["select"])) == [("lebench", ["poll", "select"], 0.5)]
+    assert traced(plain, replace(plain, tests=["select"])) == [("lebench", ["poll", "select"], 0.5)]
     disk = Hardware(disk=True)
-    with_disk = Emulator(Cache(tmp_path), disk).describe()
-    for other in {"machine": with_disk}, {"machine": "root@db1"}, {"load": "my own"}, {"workload": "mine"}:
-        assert traced(here, replace(here, **other)) == []
+    for other in {"hardware": disk}, {"hardware": None}, {"built_in": False}, {"workload": "mine"}:
+        assert traced(plain, replace(plain, **other)) == []
     drivers = format_config(dict.fromkeys(disk.options(), "m"))
-    assert traced(here, replace(here, machine=with_disk), config=drivers)[1] == (
-        "lebench+virtio",
-        ["poll"],
-        0.25,
-    )
+    assert traced(replace(plain, hardware=disk), config=drivers) == [("lebench+virtio", ["poll"], 0.25)]
+
+    on_own = replace(plain, workload="bbr", tests=[], built_in=False, load_sha256=value_digest(own.load))
+    assert traced(on_own, given=[own]) == [("bbr", [], 0.25)]
+    assert traced(on_own, given=[load_job(str(bbr_workload), "validation")]) == traced(on_own) == []
 
 
 NEVER_TAKEN = "if (divisor == 1) { keep(copy + 1); keep(copy + 2); keep(copy + 3); }"
@@ -115,10 +113,12 @@ class Linked:
 
     def __init__(self, toy):
         self.toy, self.objects = toy, toy.folder / "optimized"
-        self.variant = with_setting(toy.variant(toy.train()[0]), "KPGO_LTO", "trained")
+        self.variant = toy.variant(toy.train()[0]).setting(KPGO_LTO="trained")
         toy.compile(self.objects, self.variant, "-flto")
         (self.objects / "arch/x86/kernel").mkdir(parents=True)
-        (self.objects / "arch/x86/kernel/vmlinux.lds").write_text("SECTIONS { .text : { *(.text .text.*) } }")
+        (self.objects / "arch/x86/kernel/vmlinux.lds").write_text(
+            "SECTIONS { .text : { *(.text .text.fixup) } }"
+        )
         (self.objects / ".config").write_text("CONFIG_LTO_CLANG_FULL=y\n")
 
     def link(self, **settings):

@@ -13,17 +13,16 @@ from kpgo.ship import output
 FROZEN = Path(__file__).with_name("profile-version-1.json")
 
 
-def deliver(folder: Path, kernel: str, inputs=()) -> output.Destination:
+def deliver(folder: Path, kernel: str, inputs=()) -> Path:
     def fill(aside: Path) -> None:
         for name in "optimized", "profile":
             (aside / name).mkdir()
         (aside / "optimized/vmlinux").write_text(kernel)
         shutil.copy(FROZEN, aside / "profile/kernel.kpgo")
 
-    output.claim(destination := output.Destination(folder, inputs))
+    claimed = output.claim(folder, inputs)
     same = (folder / "optimized/vmlinux").exists() and (folder / "optimized/vmlinux").read_text() == kernel
-    output.deliver(destination, fill, destination.claimed.replaces["optimized/vmlinux"] if same else "new")
-    return destination
+    return output.deliver(claimed, fill, claimed.replaces["optimized/vmlinux"] if same else "new")
 
 
 def package(folder: Path, name: str) -> list[Path]:
@@ -47,7 +46,7 @@ def test_force_replaces_only_a_profile_that_is_not_an_input(kpgo):
     assert Path("my.config").read_text() == "CONFIG_SMP=y\n"
     assert "give --force" in kpgo("merge", FROZEN, "-o", "old.kpgo").stderr
     assert kpgo("merge", FROZEN, "-o", "old.kpgo", "--force").stdout == "Profile: old.kpgo\n"
-    assert gzip.decompress(Path("old.kpgo").read_bytes()).startswith(b'{"kpgo_profile":1')
+    assert gzip.decompress(Path("old.kpgo").read_bytes()).startswith(b'{"kpgo_profile":2')
 
 
 @pytest.mark.parametrize(
@@ -71,7 +70,7 @@ def test_every_command_refuses_before_any_work(kpgo, command):
 
 
 def test_packages_stay_beside_their_kernel_and_a_signed_one_is_never_lost(tmp_path):
-    folder = deliver(tmp_path / "out", "first").path
+    folder = deliver(tmp_path / "out", "first")
     [deb], [rpm] = package(folder, "linux.deb"), package(folder, "linux.rpm")
     deliver(folder, "first")
     assert (deb.parent, deb.exists(), rpm.exists()) == (folder, True, True)

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
-from kpgo.pipeline.optimize import hot_share
+from kpgo.methods.placement import hot_share
 from kpgo.profile.formats import llvm_counts
 from kpgo.profile.stored import read_profile, write_profile
 
@@ -44,7 +44,7 @@ def test_the_profile_folder_of_release_0_2_opens(kpgo, shown, llvm, tmp_path):
     folder = tmp_path / "kpgo-out/profile"
     folder.mkdir(parents=True)
     merge = [
-        llvm.tool("llvm-profdata"),
+        llvm.tool("profdata"),
         "merge",
         "--sample",
         "--extbinary",
@@ -100,7 +100,7 @@ def test_a_profdata_file_is_imported_and_fits_another_folder(kpgo, make_toy):
     # The kernel's folder is told from a file that every kernel has.
     functions = [replace(profile.functions[0], source="kernel/fork.c"), *profile.functions]
     Path("text").write_text(llvm_counts.as_text(functions).replace("kernel/", "/their/linux/kernel/"))
-    merging = [first.kbuild.llvm.tool("llvm-profdata"), "merge", "-o", "theirs.profdata", "text"]
+    merging = [first.kbuild.toolchain.tool("profdata"), "merge", "-o", "theirs.profdata", "text"]
     subprocess.run(merging, check=True)
     assert kpgo("import", "theirs.profdata", "-o", "ours").exit_code == 0
     assert read_profile(Path("ours")).functions == [replace(f, compiled_in="") for f in functions]

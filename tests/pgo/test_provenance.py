@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from kpgo.methods import hardware, importing
 from kpgo.methods.binary import ProfiledKernel
-from kpgo.profile.formats.perf_script import Recording
+from kpgo.profile.formats.perf_script import PerfSamples
 from kpgo.profile.model import Origin, Training
 from kpgo.profile.stored import read_profile
 
@@ -26,7 +26,7 @@ def vmlinux(kpgo, monkeypatch):
 
 
 def test_samples_that_any_kernel_would_fit_need_the_users_word(kpgo, vmlinux, monkeypatch):
-    monkeypatch.setattr(importing.perf_script, "read_script", lambda lines, path: Recording(slide=0))
+    monkeypatch.setattr(importing.perf_script, "read_script", lambda lines, path: PerfSamples(slide=0))
     monkeypatch.setattr(importing.samples, "from_trace", lambda *arguments: b"")
     monkeypatch.setattr(importing, "sample_profile", lambda *arguments: read_profile(FROZEN))
     Path("script").write_text(" ffffffff81000010\n")

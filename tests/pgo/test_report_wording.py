@@ -1,14 +1,15 @@
 """Every gain stands beside the kernel's share, and beside what it comes to with user space."""
 
-import re
 from types import SimpleNamespace
 
 import pytest
 
 from klab.analysis.compare import Comparison, Difference, Verdict
-from kpgo.report.html_report import render_html
-from kpgo.report.model import Boot, Reference, ReferenceGain, Report, WorkloadResult
-from kpgo.report.summary import print_summary
+from klab.pages.html import write_html
+from klab.pages.text import write_text
+from kpgo.report.build_page import report_page
+from kpgo.report.model import BuildReport, Reference, ReferenceGain
+from kpgo.validate.results import Boot, WorkloadResult
 
 
 def gain(change):
@@ -20,7 +21,7 @@ def gain(change):
 def report():
     boots = [Boot(seed, {"kernel_instructions": 100}, {"kernel_instructions": 90}) for seed in (1, 2)]
     profile = {"workload": "shop", "load": "", "method": "gcc", "functions": 1, "kernel_version": ""}
-    return Report(
+    return BuildReport(
         passed=True,
         machine="QEMU",
         confidence=0.95,
@@ -35,17 +36,9 @@ def report():
     )
 
 
-def test_the_summary(report, capsys):
-    print_summary(report)
-    text = " ".join(capsys.readouterr().out.split())
-    assert "counts of the kernel" in text
+@pytest.mark.parametrize(("write", "brief"), [(write_text, True), (write_html, False)])
+def test_every_gain_stands_beside_the_kernels_share(report, write, brief):
+    text = " ".join(write(list(report_page(report, brief))).split())
+    assert "counted in the emulator, and none is a time" in text
     assert "runs 8% of all instructions; with user space they change by -0.8%" in text
     assert "together: The kernel runs 8% of all instructions; with user space they change by -2.0%" in text
-
-
-def test_the_page(report):
-    page = render_html(report).replace("\N{MINUS SIGN}", "-")
-    headline = re.search(r'<p class="verdict passed">.*?</p>', page, re.DOTALL)[0]
-    assert "of the kernel" in headline
-    assert "runs 8% of all instructions; with user space they change by -0.8%" in headline
-    assert "together: The kernel runs 8% of all instructions; with user space they change by -2.0%" in page

@@ -5,51 +5,54 @@ from pathlib import Path
 
 import pytest
 
+from klab.core.cache import Cache
 from klab.kernel.config import format_config
 from klab.kernel.opening import open_kernel
-from kpgo.cli.main import build
+from klab.machines.emulator import Emulator
+from klab.machines.hardware import Hardware
 from kpgo.methods.trials import VIRTIO
-from kpgo.pipeline.request import Request
-from kpgo.profile.model import Origin, Profile, Training
+from kpgo.pipeline.request import BuildRequest
+from kpgo.pipeline.target import Target
+from kpgo.pipeline.workloads import Workloads
+from kpgo.profile.model import Training
 
 DISTRIBUTION = Path(__file__).with_name("distribution.config")
 
 
 @pytest.fixture
-def request_of(kpgo):
-    def parse(*arguments, trainings=()):
-        profile = Profile(method="clang", origin=Origin(), trainings=list(trainings), functions=[])
-        options = build.make_context("build", list(map(str, arguments))).params
-        return Request.of(options, profile if trainings else None)
+def workloads_of(tmp_path):
+    def choose(*workloads, config=DISTRIBUTION, virtio=None, trainings=()):
+        request = BuildRequest(
+            workloads=list(map(str, workloads)), config=config, untrained=["redis", "nginx"]
+        )
+        return Workloads.of(request, trainings, Emulator(Cache(tmp_path)), Target.of(request).virtio(virtio))
 
-    return parse
+    return choose
 
 
 def weights(trials):
     return {trial.name: trial.weight for trial in trials}
 
 
-def test_a_config_with_the_drivers_trains_on_virtio_too(request_of):
-    request = request_of("--workload=redis:4", "--workload=lebench", "--config", DISTRIBUTION)
-    assert weights(request.training) == {"redis": 2, "redis+virtio": 2, "lebench": 1}
-    assert request.training[1].emulator.hardware == VIRTIO
-    assert list(weights(request.validation)) == ["redis", "redis+virtio", "lebench", "nginx"]
-    assert {"redis", "redis+virtio", "poll"} < request.must_gain
-    for other in [], ["--no-virtio", "--config", DISTRIBUTION]:
-        assert weights(request_of("--workload=redis", *other).training) == {"redis": 1}
+def test_a_config_with_the_drivers_trains_on_virtio_too(workloads_of):
+    chosen = workloads_of("redis:4", "lebench")
+    assert weights(chosen.training) == {"redis": 2, "redis+virtio": 2, "lebench": 1}
+    assert chosen.training[1].machine.hardware == VIRTIO
+    assert list(weights(chosen.validation)) == ["redis", "redis+virtio", "lebench", "nginx"]
+    assert {"redis", "redis+virtio", "poll"} < chosen.must_gain
+    for other in {"config": None}, {"virtio": False}:
+        assert weights(workloads_of("redis", **other).training) == {"redis": 1}
 
 
-def test_a_users_own_load_runs_on_the_host_only_when_asked(request_of, bbr_workload):
-    options = ["--workload", bbr_workload, "--config", DISTRIBUTION]
-    assert list(weights(request_of(*options).training)) == ["bbr"]
-    assert list(weights(request_of(*options, "--virtio").training)) == ["bbr", "bbr+virtio"]
+def test_a_users_own_load_runs_on_the_host_only_when_asked(workloads_of, bbr_workload):
+    assert list(weights(workloads_of(bbr_workload).training)) == ["bbr"]
+    assert list(weights(workloads_of(bbr_workload, virtio=True).training)) == ["bbr", "bbr+virtio"]
 
 
-def test_a_stored_profile_must_gain_only_where_it_was_trained(request_of):
-    loopback, devices = (Training("redis", "", machine) for machine in ("QEMU", VIRTIO.describe()))
-    assert request_of("--config", DISTRIBUTION, trainings=[loopback]).must_gain == {"redis"}
-    both = request_of("--config", DISTRIBUTION, trainings=[loopback, devices])
-    assert both.must_gain == {"redis", "redis+virtio"}
+def test_a_stored_profile_must_gain_only_where_it_was_trained(workloads_of):
+    loopback, devices = (Training("redis", "", "", hardware=hardware) for hardware in (Hardware(), VIRTIO))
+    assert workloads_of(trainings=[loopback]).must_gain == {"redis"}
+    assert workloads_of(trainings=[loopback, devices]).must_gain == {"redis", "redis+virtio"}
 
 
 @pytest.mark.slow
@@ -59,7 +62,7 @@ def test_debians_config_is_taken_as_it_is_and_its_cost_is_told(kpgo, debian_kern
     result = kpgo("build", "--workload=redis", "--config", config, "--stock", debian_kernel, "--dry-run")
     assert result.exit_code == 0, result.stderr
     assert "CONFIG_CC_IS_GCC: y -> n (changed by the compiler)" in result.stderr
-    assert re.search(r"expect about [\d.]+ \w+ on \d+ cores?, and [\d.]+ GB of disk", result.stderr)
+    assert re.search(r"expect about [\d.]+ \w+ on \d+ cores?, and [\d.]+ GB of disk", result.stdout)
     assert "Building" not in result.stderr
     assert not Path("kpgo-out").exists()
 

@@ -62,9 +62,9 @@ def bypasses(tmp_path_factory, llvm):
     folder = tmp_path_factory.mktemp("kernel")
     modules = folder / "lib/modules/6.12/kernel"
     modules.mkdir(parents=True)
-    assemble = [llvm.tool("clang"), "-x", "assembler", "-c", "-", "-o"]
+    assemble = [llvm.compiler, "-x", "assembler", "-c", "-", "-o"]
     subprocess.run([*assemble, folder / "bzImage"], input=VMLINUX, text=True, check=True)
-    subprocess.run([llvm.tool("ld.lld"), "-e0", "-o", folder / "vmlinux", folder / "bzImage"], check=True)
+    subprocess.run([llvm.linker, "-e0", "-o", folder / "vmlinux", folder / "bzImage"], check=True)
     subprocess.run([*assemble, modules / "extra.ko"], input=MODULE, text=True, check=True)
     subprocess.run(["xz", modules / "extra.ko"], check=True)
     return find_bypasses(Kernel(folder), Cache(folder / "cache"))

@@ -27,12 +27,13 @@ def compile_unit(tmp_path, llvm):
     profile = tmp_path / "a profile; $(false)"
     profile.write_text(PROFILE)
 
-    def compile_with(*flags, profiled=True, **settings):
-        env = {**os.environ, "OBJCOPY": llvm.tool("llvm-objcopy"), "KPGO_PROFILE": str(profile) * profiled}
+    def compile_with(*flags, profiled=True, output="unit.o", **settings):
+        env = {**os.environ, "OBJCOPY": llvm.tool("objcopy"), "KPGO_PROFILE": str(profile) * profiled}
         env |= {"KPGO_METHOD": "autofdo", "KPGO_KEPT": os.devnull, **settings}
-        command = [KBUILD_WRAPPERS / "kpgo-cc", llvm.tool("clang"), *flags, "-c", "-o", "unit.o", "unit.c"]
+        command = [KBUILD_WRAPPERS / "kpgo-cc", llvm.compiler, *flags, "-c", "-o", output, "unit.c"]
+        (tmp_path / output).parent.mkdir(parents=True, exist_ok=True)
         subprocess.run(command, cwd=tmp_path, env=env, check=True)
-        return ELFFile(io.BytesIO((tmp_path / "unit.o").read_bytes()))
+        return ELFFile(io.BytesIO((tmp_path / output).read_bytes()))
 
     return compile_with
 
@@ -57,16 +58,59 @@ def test_a_module_gets_the_profile_unless_it_is_an_outside_one(compile_unit):
 
 
 def test_code_outside_the_kernel_proper_is_left_alone(compile_unit):
-    assert not {".text.hot.work", ".debug_line"} & section_names(
-        compile_unit(*KERNEL_FLAGS, "-mcmodel=small")
-    )
+    vdso = compile_unit(*KERNEL_FLAGS, "-mcmodel=small", output="arch/x86/entry/vdso/unit.o")
+    assert not {".text.hot.work", ".debug_line"} & section_names(vdso)
 
 
-def test_a_compile_test_that_names_its_output_last_passes_through(tmp_path, llvm):
+def wrapper(tmp_path, *command, **settings):
+    env = {**os.environ, "KPGO_METHOD": "clang", **settings}
+    command = [KBUILD_WRAPPERS / command[0], *command[1:]]
+    return subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)
+
+
+def test_kbuilds_tests_of_fortify_source_pass_through(tmp_path, llvm):
     (tmp_path / "unit.c").write_text(SOURCE)
-    command = [KBUILD_WRAPPERS / "kpgo-cc", llvm.tool("clang"), *KERNEL_FLAGS, "-c", "unit.c", "-o", "unit.o"]
-    subprocess.run(command, cwd=tmp_path, env={**os.environ, "KPGO_METHOD": "clang"}, check=True)
-    assert b"__llvm_prf" not in (tmp_path / "unit.o").read_bytes()
+    (output := tmp_path / "lib/test_fortify/unit.o").parent.mkdir(parents=True)
+    wrapper(
+        tmp_path, "kpgo-cc", llvm.compiler, *KERNEL_FLAGS, "-c", "unit.c", "-o", "lib/test_fortify/unit.o"
+    )
+    assert b"__llvm_prf" not in output.read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ([*KERNEL_FLAGS, "-mcmodel=small", "-c", "-o", "unit.o", "unit.c"], "-mcmodel=kernel"),
+        ([*KERNEL_FLAGS, "-c", "unit.c", "-o", "unit.o"], "is not a C file"),
+        (["-fthinlto-index=unit.thinlto.bc", "-c", "-o", "unit.o", "unit.bc"], "distributed ThinLTO"),
+    ],
+)
+def test_a_kernel_file_that_would_get_no_flags_fails(tmp_path, llvm, arguments, cause):
+    (tmp_path / "unit.c").write_text(SOURCE)
+    ran = wrapper(tmp_path, "kpgo-cc", llvm.compiler, *arguments)
+    assert (ran.returncode, cause in ran.stderr) == (1, True)
+    assert not (tmp_path / "unit.o").exists()
+
+
+@pytest.mark.parametrize(
+    ("script", "profile", "cause"),
+    [
+        ("--script=arch/x86/kernel/vmlinux.lds", "", "to put the counters before"),
+        ("--script=arch/x86/kernel/vmlinux.lds", "profile", "does not gather .text"),
+        ("-Tarch/x86/kernel/vmlinux.lds", "profile", "its script is not"),
+    ],
+)
+def test_a_linker_script_that_is_not_understood_fails(tmp_path, script, profile, cause):
+    (tmp_path / "arch/x86/kernel").mkdir(parents=True)
+    (tmp_path / "arch/x86/kernel/vmlinux.lds").write_text("SECTIONS { .text : { *(.text) } }")
+    ran = wrapper(tmp_path, "kpgo-ld", "ld", script, "-o", "vmlinux", "vmlinux.o", KPGO_PROFILE=profile)
+    assert (ran.returncode, cause in ran.stderr) == (1, True)
+
+
+def test_a_thread_local_access_that_is_not_rewritten_fails(tmp_path):
+    (tmp_path / "unit.s").write_text("\tmovq\t__gcov_other@gottpoff(%rip), %rax\n")
+    ran = wrapper(tmp_path, "training/as", "-o", "unit.o", "unit.s")
+    assert (ran.returncode, "thread-local" in ran.stderr) == (1, True)
 
 
 def test_training_flags_add_line_tables_and_no_instrumentation(compile_unit):

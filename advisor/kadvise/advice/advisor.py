@@ -5,14 +5,15 @@ from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 
+from kadvise.advice.facts import Facts
 from kadvise.advice.fix import Fix, plan_fix
 from kadvise.advice.report import Report, assess
 from kadvise.advice.waivers import Waiver, read_waivers
 from kadvise.evidence.merge import beside_own, merge_systems, merge_workloads
-from kadvise.evidence.model import System, Workload
+from kadvise.evidence.model import Activity, System
 from kadvise.evidence.stored import is_recording, named_workload, read_recording
-from kadvise.rules.facts import Facts, parse_version
 from kadvise.rules.load import load_rules, require_known
+from klab.core.versions import parse_version
 from klab.errors import InputError
 from klab.kernel.config import ARCH_OF_NAME, KernelConfig, parse_config, read_config
 
@@ -50,7 +51,7 @@ class Advisor:
         self._waivers = read_waivers(Path(waivers), self.rules) if waivers else []
         self._named = named_workload(workload) if workload else None
         self._profiles = list(profiles)
-        self._workloads: list[Workload] | None = None
+        self._workloads: list[Activity] | None = None
         self._given = _read_system(cmdline, vulnerabilities, list(sysctls), audit_rules)
         self._running = System()
         if live:
@@ -108,7 +109,7 @@ class Advisor:
         return Facts(self.rules, config, merge_systems([system, *self._given]), workload, self._traits)
 
 
-def read_profiles(paths: Sequence[File], arch: str | None) -> list[Workload]:
+def read_profiles(paths: Sequence[File], arch: str | None) -> list[Activity]:
     if not paths:
         return []
     from kadvise.evidence.profiles import read_profile

@@ -7,22 +7,22 @@ from kadvise.advice.report import Report
 from kadvise.rules.model import SEVERITIES
 
 
-class Change(NamedTuple):
+class FindingChange(NamedTuple):
     before: Finding
     after: Finding
 
 
 class Diff(NamedTuple):
-    costlier: list[Change]
-    cheaper: list[Change]
+    costlier: list[FindingChange]
+    cheaper: list[FindingChange]
     # Costly in one kernel and unknown in the other.
-    undecided: list[Change]
+    undecided: list[FindingChange]
 
 
 def diff(before: Report, after: Report) -> Diff:
     """Both reports come from one Advisor. Each list has the worst first."""
     earlier = {finding.rule.id: finding for finding in before.findings}
-    changes = [Change(earlier[finding.rule.id], finding) for finding in after.findings]
+    changes = [FindingChange(earlier[finding.rule.id], finding) for finding in after.findings]
     result = Diff([], [], [])
     for change in sorted(changes, key=lambda change: min(finding.rank for finding in change)):
         old, new = map(_weight, change)

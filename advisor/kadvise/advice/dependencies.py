@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
+from kadvise.advice.facts import Facts
 from kadvise.evidence.model import System
-from kadvise.rules.facts import Facts
 
 
 class Outcome(NamedTuple):

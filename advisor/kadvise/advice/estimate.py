@@ -2,8 +2,8 @@
 
 from msgspec import Struct
 
-from kadvise.evidence.model import Workload
-from kadvise.rules.facts import Facts
+from kadvise.advice.facts import Facts
+from kadvise.evidence.model import Activity
 from kadvise.rules.model import SEVERITIES, Cost, Operation, Rule, Severity
 
 # The least share of CPU time, in percent, at which a cost has each severity.
@@ -41,7 +41,7 @@ class Estimate(Struct, omit_defaults=True):
         )
 
 
-def estimate_cost(rule: Rule, facts: Facts, workload: Workload) -> Estimate | None:
+def estimate_cost(rule: Rule, facts: Facts, workload: Activity) -> Estimate | None:
     estimate = Estimate(basis=[])
     costs = [cost for cost in rule.cost if cost.when.evaluate(facts)]
     _model(estimate, [cost for cost in costs if cost.basis != "emulated"], rule, facts, workload)
@@ -62,7 +62,7 @@ def estimate_cost(rule: Rule, facts: Facts, workload: Workload) -> Estimate | No
 
 
 def weigh(
-    rule: Rule, generic: Severity, estimate: Estimate | None, facts: Facts, workload: Workload
+    rule: Rule, generic: Severity, estimate: Estimate | None, facts: Facts, workload: Activity
 ) -> tuple[Severity, str | None]:
     """The severity for this workload, and why it was lowered where no estimate shows that."""
     by_estimate = severity_of(estimate.percent if estimate else 0)
@@ -97,7 +97,7 @@ def _generic_percent(severity: Severity) -> float:
     return 4 * THRESHOLDS[severity]
 
 
-def _model(estimate: Estimate, costs: list[Cost], rule: Rule, facts: Facts, workload: Workload) -> None:
+def _model(estimate: Estimate, costs: list[Cost], rule: Rule, facts: Facts, workload: Activity) -> None:
     operations = facts.rules.operations
     low = high = 0.0
     terms = []
@@ -154,7 +154,7 @@ def format_range(low: float, high: float) -> str:
     return "-".join(dict.fromkeys(ends))
 
 
-def operation_count(operation: Operation, workload: Workload) -> int | None:
+def operation_count(operation: Operation, workload: Activity) -> int | None:
     if operation.counter == "page_faults":
         return workload.page_faults
     if operation.counter == "context_switches":
@@ -166,7 +166,7 @@ def operation_count(operation: Operation, workload: Workload) -> int | None:
     return workload.calls(operation.syscalls) if operation.syscalls else None
 
 
-def _is_rare(operation: Operation, workload: Workload) -> bool:
+def _is_rare(operation: Operation, workload: Activity) -> bool:
     count = operation_count(operation, workload)
     rate = workload.per_cpu_second(count)
     return count == 0 or (rate is not None and rate < RARE_RATE)

@@ -6,8 +6,8 @@ from typing import Literal, get_args
 from msgspec import Struct
 
 from kadvise.advice.estimate import Estimate, at_least, estimate_cost, severity_of, weigh
+from kadvise.advice.facts import Facts
 from kadvise.rules.boot import ignores_boot_loader
-from kadvise.rules.facts import Facts
 from kadvise.rules.model import SEVERITIES, Kind, Remedy, Rule, Severity, Stage, Tradeoff
 
 State = Literal["costly", "unknown", "ok", "not-applicable"]

@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from kadvise.advice.dependencies import known_outcome
+from kadvise.advice.facts import Facts
 from kadvise.advice.findings import Finding, Offer
-from kadvise.advice.rehearsal import Rehearsal, Step, merged
+from kadvise.advice.rehearsal import FixStep, Rehearsal, merged
 from kadvise.advice.report import Report
-from kadvise.evidence.bootline import parse_argument
-from kadvise.rules.facts import Facts
 from kadvise.rules.load import RuleSet, require_known
 from kadvise.rules.model import Kind, Rule, Stage, Tradeoff
+from klab.core.boot_line import parse_argument
 from klab.errors import InputError
 from klab.kernel.config import KernelConfig, format_config
 
@@ -28,7 +28,7 @@ _ROUTES: tuple[Stage, ...] = ("runtime", "boot", "rebuild")
 @dataclass
 class Fix:
     report: Report
-    steps: list[Step] = field(default_factory=list)
+    steps: list[FixStep] = field(default_factory=list)
     # Rule ids by the class of trade-off that would have to be allowed.
     not_allowed: dict[Tradeoff, list[str]] = field(default_factory=dict)
     # Subsystems that stay because their rule was not named.
@@ -43,7 +43,7 @@ class Fix:
     removed_by_config: list[Rule] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
-    def steps_of(self, kind: Kind) -> list[Step]:
+    def steps_of(self, kind: Kind) -> list[FixStep]:
         return [step for step in self.steps if step.offer.kind == kind]
 
     def settings(self, kind: Kind) -> dict[str, str]:
@@ -73,7 +73,7 @@ def plan_fix(report: Report, facts: Facts, allow: Iterable[str], source: Path | 
     chooser = _Chooser(fix, rehearsal, allowed)
     for route in (*_ROUTES, "advice"):
         choices = [
-            [Step(finding, offer, dict(offer.settings)) for offer in usable if offer.stage == route]
+            [FixStep(finding, offer, dict(offer.settings)) for offer in usable if offer.stage == route]
             for finding, usable in offers
         ]
         if route == "advice":
@@ -126,7 +126,7 @@ def _usable_offers(fix: Fix, finding: Finding, allowed: set[str]) -> list[Offer]
     return sorted(usable, key=is_needless_substitute)
 
 
-def _ways_to_apply(steps: Sequence[Step]) -> list[list[Step]]:
+def _ways_to_apply(steps: Sequence[FixStep]) -> list[list[FixStep]]:
     """Each route alone, and all together."""
     routes = [[step for step in steps if step.offer.stage == route] for route in _ROUTES]
     routes = [route for route in routes if route]
@@ -141,7 +141,7 @@ class _Chooser:
     rehearsal: Rehearsal
     allowed: set[str]
 
-    def choose(self, choices: Sequence[list[Step]]) -> None:
+    def choose(self, choices: Sequence[list[FixStep]]) -> None:
         """Takes at most one step of each list, for one route. The worst finding comes first."""
         while choices:
             refused = list(self._add(choices))
@@ -151,7 +151,7 @@ class _Chooser:
             # A step may work only after a later one, as where another option selects its symbol.
             choices = [steps for steps, _ in refused]
 
-    def _add(self, choices: Sequence[list[Step]]) -> Iterator[tuple[list[Step], str]]:
+    def _add(self, choices: Sequence[list[FixStep]]) -> Iterator[tuple[list[FixStep], str]]:
         """Yields each list of which no step passes, with the reason. Halving saves slow runs of Kconfig."""
         reason = self._try([steps[0] for steps in choices])
         if reason and len(choices) > 1:
@@ -160,7 +160,7 @@ class _Chooser:
         elif reason and all(self._try([step]) for step in choices[0][1:]):
             yield choices[0], reason
 
-    def _try(self, new: list[Step]) -> str | None:
+    def _try(self, new: list[FixStep]) -> str | None:
         """Adds the steps, or says why not."""
         steps = [*self.fix.steps, *new]
         for position, step in enumerate(new, start=len(self.fix.steps)):
@@ -172,7 +172,7 @@ class _Chooser:
         self.fix.steps += new
         return None
 
-    def _objection(self, steps: list[Step]) -> str | None:
+    def _objection(self, steps: list[FixStep]) -> str | None:
         effect, last = self.rehearsal.effect(steps), steps[-1]
         change = f"the {last.offer.kind} change"
         if failure := effect.failed.get(last.finding.rule.id):
@@ -185,7 +185,7 @@ class _Chooser:
             return f"{change} would bring the cost of {', '.join(effect.costlier)}"
         return None
 
-    def _may_go(self, lost: Finding, steps: list[Step]) -> bool:
+    def _may_go(self, lost: Finding, steps: list[FixStep]) -> bool:
         if lost.needed or lost.waived:
             return False
         return _permits(self.allowed, lost.rule, lost.rule.tradeoff) or any(

@@ -1,9 +1,7 @@
 """Loads a kernel tree with the released kconfiglib, whose Kconfig language ends at Linux 5.6."""
 
 import os
-import re
 import shutil
-import subprocess
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import chdir, contextmanager
@@ -13,8 +11,11 @@ from typing import Any
 import kconfiglib
 from kconfiglib import AND, EQUAL, NOT, OR
 
+from klab.core.versions import dotted, tree_version
 from klab.errors import InputError
+from klab.kernel import quirks
 from klab.kernel.config import KernelConfig
+from klab.kernel.toolchain import Toolchain
 
 TRANSITIONAL = "(transitional)"
 
@@ -29,7 +30,6 @@ _TARGETS = {
     "s390": ("s390", "s390x-linux-gnu"),
     "loongarch": ("loongarch", "loongarch64-linux-gnu"),
 }
-_BINUTILS = ("ar", "nm", "objcopy")
 
 
 class Kconfig(kconfiglib.Kconfig):  # type: ignore[misc]
@@ -81,26 +81,18 @@ class _Choice(kconfiglib.Choice):  # type: ignore[misc]
         return in_order[-1 if chosen else 0]
 
 
-def tree_version(source: Path) -> tuple[int, ...]:
-    makefile = source / "Makefile"
-    text = makefile.read_text(errors="replace") if makefile.is_file() else ""
-    version = re.findall(r"^(?:VERSION|PATCHLEVEL|SUBLEVEL) = (\d+)", text, re.MULTILINE)
-    if len(version) != 3 or not (source / "Kconfig").is_file():
-        raise InputError(
-            f"{source} is not a kernel source tree", hint="unpack the source, and name its top folder"
-        )
-    return tuple(map(int, version))
-
-
 def load_kconfig(source: Path, config: KernelConfig, arch: str) -> Kconfig:
     """Runs the tree's compiler probes, in a temporary folder because they write where they run."""
-    version = tree_version(source)
+    if not (version := tree_version(source)):
+        raise InputError(
+            f"{source} is not a kernel source tree", "unpack the source, and name its top folder"
+        )
     if arch not in _TARGETS or not (source / "arch" / _TARGETS[arch][0]).is_dir():
         raise InputError(f"{source} has no architecture {arch}")
-    variables = _toolchain(config, _TARGETS[arch][1]) | {
+    variables = _tool_variables(config, _TARGETS[arch][1]) | {
         "ARCH": arch,
         "SRCARCH": _TARGETS[arch][0],
-        "KERNELVERSION": ".".join(map(str, version)),
+        "KERNELVERSION": dotted(version),
         "srctree": "source",  # the probes do not quote it, so the real path stays out of them
         "PAHOLE": "pahole",
         "PAHOLE_VERSION": str(_number(config, "PAHOLE_VERSION")),  # newer trees take it from make
@@ -116,9 +108,9 @@ def load_kconfig(source: Path, config: KernelConfig, arch: str) -> Kconfig:
                 kconfig = Kconfig("Kconfig", warn=False)
             except (kconfiglib.KconfigError, OSError) as error:
                 raise InputError(f"cannot load the Kconfig files of {source}: {error}".strip()) from error
-    if version >= (5, 7):
+    if version in quirks.WEAK_IMPLY:
         _weaken_imply(kconfig)
-    if version >= (6, 11):
+    if version in quirks.CHOICES_AVOID_UNSET_MEMBERS:
         for choice in kconfig.unique_choices:
             choice.__class__ = _Choice
     return kconfig
@@ -133,41 +125,31 @@ def _weaken_imply(kconfig: Kconfig) -> None:
             symbol.weak_rev_dep = kconfig.n
 
 
-def _toolchain(config: KernelConfig, triple: str) -> dict[str, str]:
-    """The installed compiler that is nearest to the config's own."""
-    gcc = _nearest(f"{triple}-gcc", _number(config, "GCC_VERSION"))
+def _tool_variables(config: KernelConfig, triple: str) -> dict[str, str]:
+    """As Kbuild would set them, for the installed compiler that is nearest to the config's own."""
+    gcc_release, clang_release = (_number(config, f"{name}_VERSION") // 10000 for name in ("GCC", "CLANG"))
+    gcc = Toolchain.nearest("gcc", gcc_release, f"{triple}-")
     if not gcc and triple.startswith(os.uname().machine):
-        gcc = _nearest("gcc", _number(config, "GCC_VERSION"))
-    clang = _nearest("clang", _number(config, "CLANG_VERSION"))
-    if gcc and not (clang and config.enabled("CC_IS_CLANG")):
-        prefix = gcc.rpartition("gcc")[0]
-        tools = {"CC": gcc, "CLANG_FLAGS": ""} | {name.upper(): prefix + name for name in ("ld", *_BINUTILS)}
-    elif clang:
-        suffix = clang.removeprefix("clang")
-        bfd = config.enabled("LD_IS_BFD") and shutil.which(f"{triple}-ld")
-        tools = {name.upper(): f"llvm-{name}{suffix}" for name in _BINUTILS} | {
-            "CC": clang,
-            "LD": f"{triple}-ld" if bfd else f"ld.lld{suffix}",
-            "CLANG_FLAGS": f"--target={triple} -fintegrated-as -Werror=unknown-warning-option "
-            "-Werror=ignored-optimization-argument -Werror=option-ignored "
-            "-Werror=unused-command-line-argument",
-        }
-    else:
-        raise InputError(
-            f"Kconfig needs a compiler for {triple}", hint="on Debian: apt install clang lld llvm"
-        )
-    banner = subprocess.run([tools["CC"], "--version"], capture_output=True, text=True, check=False).stdout
-    return tools | {"CC_VERSION_TEXT": banner.partition("\n")[0]}
+        gcc = Toolchain.nearest("gcc", gcc_release)
+    clang = Toolchain.nearest("clang", clang_release)
+    if not (toolchain := (clang or gcc) if config.enabled("CC_IS_CLANG") else (gcc or clang)):
+        raise InputError(f"Kconfig needs a compiler for {triple}", "on Debian: apt install clang lld llvm")
+    uses_gnu_ld = toolchain.is_clang and config.enabled("LD_IS_BFD") and shutil.which(f"{triple}-ld")
+    clang_flags = (
+        f"--target={triple} -fintegrated-as -Werror=unknown-warning-option -Werror=option-ignored "
+        "-Werror=ignored-optimization-argument -Werror=unused-command-line-argument"
+    )
+    return {name.upper(): toolchain.tool(name) for name in ("ar", "nm", "objcopy")} | {
+        "CC": toolchain.compiler,
+        "LD": f"{triple}-ld" if uses_gnu_ld else toolchain.linker,
+        "CLANG_FLAGS": clang_flags if toolchain.is_clang else "",
+        "CC_VERSION_TEXT": toolchain.version,
+    }
 
 
 def _number(config: KernelConfig, symbol: str) -> int:
     value = config.values.get(symbol, "")
     return int(value) if value.isdecimal() and len(value) < 9 else 0
-
-
-def _nearest(program: str, version: int) -> str | None:
-    names = [f"{program}-{version // 10000}", program, *(f"{program}-{major}" for major in range(40, 4, -1))]
-    return next(filter(shutil.which, names), None)
 
 
 @contextmanager

@@ -9,7 +9,8 @@ import kconfiglib
 from kconfiglib import AND, OR, expr_items, expr_str, expr_value, split_expr
 
 from kadvise.advice.dependencies import Outcome
-from kadvise.advice.kconfig_loader import TRANSITIONAL, load_kconfig, tree_version
+from kadvise.advice.kconfig_loader import TRANSITIONAL, load_kconfig
+from klab.core.versions import tree_version
 from klab.kernel.config import parse_config
 
 Status = Literal["holds", "selected", "blocked", "no-prompt", "choice", "invalid", "unknown"]
@@ -33,7 +34,7 @@ class Line:
 
 
 @dataclass(frozen=True)
-class Change:
+class SideEffect:
     symbol: str
     before: str
     after: str
@@ -42,7 +43,7 @@ class Change:
 @dataclass(frozen=True)
 class Resolution:
     lines: list[Line]
-    collateral: list[Change]
+    collateral: list[SideEffect]
     notes: list[str]
 
 
@@ -73,7 +74,7 @@ class KconfigTree:
     def resolve(self, fragment: Mapping[str, str]) -> Resolution:
         after = self.values(fragment)
         changes = (
-            Change(name, self._baseline.get(name, "n"), after.get(name, "n"))
+            SideEffect(name, self._baseline.get(name, "n"), after.get(name, "n"))
             for name in sorted((self._baseline.keys() | after.keys()) - fragment.keys())
         )
         return Resolution(

@@ -9,27 +9,27 @@ from typing import NamedTuple
 import msgspec
 
 from kadvise.advice.dependencies import Outcome
+from kadvise.advice.facts import Facts
 from kadvise.advice.findings import Finding, Offer
 from kadvise.advice.report import Report
-from kadvise.evidence.bootline import parse_argument
 from kadvise.evidence.knobs import KNOBS
 from kadvise.rules.boot import with_arguments
-from kadvise.rules.facts import Facts
 from kadvise.rules.model import Kind, Rule
+from klab.core.boot_line import parse_argument
 
 _MODULE_PARAMETER = re.compile(r"/sys/module/(\w+)/parameters/(\w+)")
 _CERTAINTY = {False: 0, None: 1, True: 2}
 _KNOB_OF_PATH = {f"/sys/{path}": name for name, path in KNOBS.items()}
 
 
-class Step(NamedTuple):
+class FixStep(NamedTuple):
     finding: Finding
     offer: Offer
     # The offer's settings that take effect.
     settings: dict[str, str]
 
 
-def merged(steps: Iterable[Step], kind: Kind) -> dict[str, str]:
+def merged(steps: Iterable[FixStep], kind: Kind) -> dict[str, str]:
     return {name: value for step in steps if step.offer.kind == kind for name, value in step.settings.items()}
 
 
@@ -62,7 +62,7 @@ class Rehearsal:
         self._resolve = resolve
         self._before = {reboots: self._forecasts(self._applied([], {}, reboots)) for reboots in (False, True)}
 
-    def effect(self, steps: Sequence[Step]) -> Effect:
+    def effect(self, steps: Sequence[FixStep]) -> Effect:
         fragment = merged(steps, "config")
         outcome = self._resolve(fragment) if fragment else Outcome({}, {})
         reboots = any(step.offer.stage in ("boot", "rebuild") for step in steps)
@@ -93,7 +93,7 @@ class Rehearsal:
                 effect.lost.append(finding)
         return effect
 
-    def _failure(self, step: Step, before: _Forecasts, after: _Forecasts, applied: Facts) -> str:
+    def _failure(self, step: FixStep, before: _Forecasts, after: _Forecasts, applied: Facts) -> str:
         rule, offer = step.finding.rule.id, step.offer
         if offer.partial and not offer.brings:
             is_worth_it = not (offer.worth in after and after[offer.worth].paid)
@@ -114,7 +114,7 @@ class Rehearsal:
     def _forecasts(self, facts: Facts) -> _Forecasts:
         return {finding.rule.id: _forecast(finding.rule, facts) for finding in self._findings}
 
-    def _applied(self, steps: Sequence[Step], changes: Mapping[str, str], reboots: bool) -> Facts:
+    def _applied(self, steps: Sequence[FixStep], changes: Mapping[str, str], reboots: bool) -> Facts:
         facts, system = self._facts, self._facts.system
         # What the running system showed of its settings does not outlast a reboot.
         sysctls, knobs = ({}, {}) if reboots else (system.sysctls, system.knobs)
@@ -151,7 +151,7 @@ def _setting_at(path: str) -> str:
     return ".".join(parameter.groups()) if parameter else path
 
 
-def _names_set_by(step: Step) -> list[str]:
+def _names_set_by(step: FixStep) -> list[str]:
     if step.offer.kind == "boot":
         return [parse_argument(argument)[0] for argument in step.settings]
     return list(map(_setting_at, step.settings))

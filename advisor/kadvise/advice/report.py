@@ -4,11 +4,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from kadvise.advice.estimate import at_least
+from kadvise.advice.facts import Facts
 from kadvise.advice.findings import Finding, judge
 from kadvise.advice.waivers import Waiver
-from kadvise.evidence.model import Workload
+from kadvise.evidence.model import Activity
 from kadvise.rules.boot import ignores_boot_loader
-from kadvise.rules.facts import Facts
 from kadvise.rules.load import RuleSet, require_known
 from kadvise.rules.model import Severity
 
@@ -28,7 +28,7 @@ class Report:
     arch: str | None
     findings: list[Finding]
     notes: list[str]
-    workload: Workload | None
+    workload: Activity | None
     rules: RuleSet
 
     @property
@@ -66,7 +66,7 @@ def assess(facts: Facts, waivers: Iterable[Waiver] = ()) -> Report:
     return Report(config.name, config.version, config.arch, findings, notes, facts.workload, facts.rules)
 
 
-def _workload_notes(workload: Workload | None) -> list[str]:
+def _workload_notes(workload: Activity | None) -> list[str]:
     if not workload:
         return ["The ranking is generic. Give --workload or --profile to rank by what a workload pays."]
     notes = []

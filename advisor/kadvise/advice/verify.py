@@ -10,7 +10,7 @@ from kadvise.advice.advisor import Advisor
 from kadvise.advice.findings import Finding, Offer
 from kadvise.evidence.model import System
 from kadvise.rules.load import require_known
-from klab.analysis.bench import Bench, Request
+from klab.analysis.bench import Bench, Side
 from klab.analysis.compare import Boots, Difference, compare
 from klab.analysis.results import Result
 from klab.core import progress
@@ -28,7 +28,7 @@ _DEFENCES = ("hardening", "mitigation")
 
 
 @dataclass
-class Trial:
+class Experiment:
     """One change. Where it is the remedy of several rules, they are measured as one."""
 
     findings: list[Finding]
@@ -53,7 +53,7 @@ class Trial:
 class Verification:
     baseline: Result
     kernel_share: float | None  # of the workload's CPU time, by its profile
-    trials: list[Trial]  # in the advisor's order
+    trials: list[Experiment]  # in the advisor's order
 
     @property
     def rank_agreement(self) -> float | None:
@@ -69,7 +69,7 @@ def verify_rules(
 ) -> Verification:
     require_known("rule", only, advisor.rules.rules)
     bench.require_pairs()
-    request, found = Request(path, setup=setup), bench.open(path)
+    request, found = Side(path, setup=setup), bench.open(path)
     if isinstance(found, Kernel):
         kernel, config, rebuild = found, found.known_config(), False
         if not config:
@@ -95,8 +95,8 @@ def verify_rules(
     return Verification(result, report.workload.kernel_share if report.workload else None, trials)
 
 
-def _plan(findings: Sequence[Finding], bench: Bench, rebuild: bool, named: bool) -> list[Trial]:
-    trials: list[Trial] = []
+def _plan(findings: Sequence[Finding], bench: Bench, rebuild: bool, named: bool) -> list[Experiment]:
+    trials: list[Experiment] = []
     for finding in findings:
         # Remedies come cheapest first, so a boot argument spares a rebuild. Partial ones come last.
         offers = [offer for offer in finding.remedies if offer.certain and offer.kind != "advice"]
@@ -118,7 +118,7 @@ def _plan(findings: Sequence[Finding], bench: Bench, rebuild: bool, named: bool)
             continue
         else:
             skipped = None
-        trials.append(Trial([finding], offer, skipped))
+        trials.append(Experiment([finding], offer, skipped))
     return trials
 
 
@@ -136,7 +136,7 @@ def _applied(offer: Offer, bench: Bench, baseline: Subject, config: KernelConfig
     return replace(subject, settings={**subject.settings, **paths})
 
 
-def _measure(trials: Sequence[Trial], bench: Bench, baseline: Subject, config: KernelConfig) -> None:
+def _measure(trials: Sequence[Experiment], bench: Bench, baseline: Subject, config: KernelConfig) -> None:
     sides: dict[str, tuple[Boots, Boots]] = {}
     for number, trial in enumerate(trials):
         assert trial.offer

@@ -4,7 +4,6 @@ import re
 
 from kadvise.evidence.grub import grub_boot_line, is_grub_defaults
 from kadvise.evidence.model import System
-from klab.core.boot_line import boot_words
 from klab.errors import InputError
 
 _LOGGED = re.compile(r"(?:Kernel command line|Command line):(.*)")
@@ -13,28 +12,6 @@ _RELEASE = re.compile(r"Linux version (\d+\.\d+\S*)")
 _SURROUNDING = re.compile(r"[#$%]|```|~~~|\S{1,64}@.{1,200}[$#] |.*/proc/cmdline")
 _FOREIGN = re.compile(r"^CONFIG_\w+=|^[\w./-]+ = |^-[aw] |\0", re.MULTILINE)
 _HINT = "save it with `cat /proc/cmdline`"
-
-
-def split_at_init(line: str) -> tuple[list[str], list[str]]:
-    """The kernel's own arguments, and init's, which start with `--`."""
-    words = boot_words(line)
-    end = words.index("--") if "--" in words else len(words)
-    return words[:end], words[end:]
-
-
-def parse_argument(word: str) -> tuple[str, str | None]:
-    """As the kernel's next_arg() does, this drops quotes only around the whole word or the whole value."""
-    name, equals, value = _unquoted(word).partition("=")
-    return name.replace("-", "_"), _unquoted(value) if equals else None
-
-
-def parse_boot_line(line: str) -> list[tuple[str, str | None]]:
-    """The names and values of the kernel's own arguments, in order."""
-    return list(map(parse_argument, split_at_init(line)[0]))
-
-
-def _unquoted(text: str) -> str:
-    return text[1:].removesuffix('"') if text.startswith('"') else text
 
 
 def parse_cmdline(text: str) -> System:

@@ -2,7 +2,7 @@
 
 import re
 
-from kadvise.evidence.model import OTHER, Samples, Syscall, Workload
+from kadvise.evidence.model import OTHER, Activity, Samples, Syscall
 
 _OBSERVER_FRAME = re.compile(r"(?:^|;)(?:_*perf_|trace_syscall_e|__traceiter_sys_e|trace_event_)")
 _SEEN_OFTEN = 50
@@ -12,7 +12,7 @@ _STRACE_SECONDS_PER_CALL = 10e-6
 _TOLERATED_SHARE = 0.1
 
 
-def remove_perf_cost(workload: Workload, samples: Samples, least_weight: float) -> None:
+def remove_perf_cost(workload: Activity, samples: Samples, least_weight: float) -> None:
     """perf's work happens in the workload's own kernel time, where the samples show it."""
     stacks = {stack: weight for stack, weight in samples.stacks.items() if not _OBSERVER_FRAME.search(stack)}
     cost = sum(samples.stacks.values()) - sum(stacks.values())
@@ -27,7 +27,7 @@ def remove_perf_cost(workload: Workload, samples: Samples, least_weight: float) 
         workload.notes.append(f"perf's own cost, {cost / samples.total:.0%} of the CPU time, is subtracted.")
 
 
-def remove_strace_cost(workload: Workload) -> None:
+def remove_strace_cost(workload: Activity) -> None:
     """strace's cost cannot be told from the workload's, so where it matters, no figure is given."""
     workload.context_switches = None
     if workload.total_calls * _STRACE_SECONDS_PER_CALL > _TOLERATED_SHARE * (workload.cpu_seconds or 0):

@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec.structs import asdict, replace
 
-from kadvise.evidence.model import Samples, System, Workload
+from kadvise.evidence.model import Activity, Samples, System
 from kadvise.evidence.syscalls import sum_known, sum_syscalls
 from kadvise.evidence.traits import ALL_KERNEL
 
@@ -20,7 +20,7 @@ _COUNTERS = (
 )
 
 
-def merge_workloads(workloads: Sequence[Workload]) -> Workload:
+def merge_workloads(workloads: Sequence[Activity]) -> Activity:
     """Profiles of one kind add up. A syscall table and a `perf stat` are taken to cover the same work."""
     if len(workloads) == 1:
         return workloads[0]
@@ -29,7 +29,7 @@ def merge_workloads(workloads: Sequence[Workload]) -> Workload:
     rated = [workload for workload in workloads if workload.syscalls and workload.cpu_seconds]
     counted = rated or workloads
     timed = [workload for workload in counted if workload.cpu_seconds] or counted
-    merged = Workload(
+    merged = Activity(
         format="+".join(dict.fromkeys(workload.format for workload in workloads)),
         name=_joined("+", (workload.name for workload in workloads)),
         method=_joined(" ", (workload.method for workload in workloads)),
@@ -52,11 +52,11 @@ def merge_workloads(workloads: Sequence[Workload]) -> Workload:
     return replace(merged, notes=list(dict.fromkeys(notes)))
 
 
-def beside_own(named: Workload, own: Sequence[Workload]) -> Workload:
+def beside_own(named: Activity, own: Sequence[Activity]) -> Activity:
     """What a reference run may add to the user's own profiles, whose figures it must never displace."""
     if any(workload.syscalls or workload.cpu_seconds for workload in own):
         note = f"The figures are from your profile alone; --workload {named.name} only says what runs."
-        return Workload(named.format, named.name, programs=named.programs, facts=named.facts, notes=[note])
+        return Activity(named.format, named.name, programs=named.programs, facts=named.facts, notes=[note])
     # Samples have a kernel share of their own, and no rates.
     return replace(named, user_seconds=None, system_seconds=None) if own else named
 
@@ -65,7 +65,7 @@ def _joined(separator: str, texts: Iterable[str | None]) -> str | None:
     return separator.join(dict.fromkeys(filter(None, texts))) or None
 
 
-def _merge_samples(workloads: list[Workload], kernel_share: float | None) -> Samples:
+def _merge_samples(workloads: list[Activity], kernel_share: float | None) -> Samples:
     """Weights have no common unit, so each profile counts by its CPU time, or else all equally."""
     times = [workload.cpu_seconds for workload in workloads if workload.cpu_seconds]
     weights = times if len(times) == len(workloads) else [1.0] * len(workloads)

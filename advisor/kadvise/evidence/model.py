@@ -89,7 +89,7 @@ def _matcher(patterns: Iterable[str]) -> Callable[[str], object]:
     return re.compile("|".join(map(translate, patterns)) or "(?!)").match
 
 
-class Workload(Struct, omit_defaults=True):
+class Activity(Struct, omit_defaults=True):
     """Counts and times cover the same stretch of work, summed over its threads and processes."""
 
     format: str
@@ -174,5 +174,5 @@ class System(Struct, omit_defaults=True):
 
 
 class Recording(Struct, omit_defaults=True):
-    workload: Workload
+    workload: Activity
     system: System

@@ -20,7 +20,7 @@ from typing import IO, Any
 from kadvise.evidence.formats.perf_script import read_perf_script
 from kadvise.evidence.formats.perf_stat import read_perf_stat
 from kadvise.evidence.formats.tables import read_strace
-from kadvise.evidence.model import Syscall, Workload
+from kadvise.evidence.model import Activity, Syscall
 from kadvise.evidence.perf import SCRIPT, complaint, tool_environment
 from kadvise.evidence.syscalls import name_of_number
 from klab.errors import InputError
@@ -37,7 +37,7 @@ _PR_SET_PTRACER = 0x59616D61
 class Observation:
     """Filled in when the block ends, unless `failure` says why there is nothing."""
 
-    workload: Workload | None = None
+    workload: Activity | None = None
     failure: str | None = None
 
     @property
@@ -72,7 +72,7 @@ def _until(most: int | None, lines: Iterable[str], stop: Callable[[], None]) -> 
 def _perf(
     arguments: Sequence[str],
     pids: Sequence[int],
-    parse: Callable[[Iterable[str], str], Workload],
+    parse: Callable[[Iterable[str], str], Activity],
     decoder: Sequence[str] = (),
     most_lines: int | None = None,
 ) -> Iterator[Observation]:
@@ -139,11 +139,11 @@ def name_syscalls(pids: Sequence[int], most_calls: int | None) -> Iterator[Obser
         yield observation
 
 
-def _count_numbers(lines: Iterable[str], arch: str) -> Workload:
+def _count_numbers(lines: Iterable[str], arch: str) -> Activity:
     starts = Counter(line.partition(" (")[0] for line in lines)  # "NR 1 (arguments)"
     numbers = {start.rpartition(" ")[2]: calls for start, calls in starts.items()}
     syscalls = {name_of_number(int(n), arch): Syscall(calls) for n, calls in numbers.items() if n.isdecimal()}
-    return Workload("recording", syscalls=syscalls)
+    return Activity("recording", syscalls=syscalls)
 
 
 @contextmanager

@@ -8,7 +8,7 @@ import tempfile
 from pathlib import Path
 
 from kadvise.evidence.formats.perf_script import read_perf_script
-from kadvise.evidence.model import Workload
+from kadvise.evidence.model import Activity
 from klab.core.tools import PERF_ENVIRONMENT
 from klab.errors import InputError
 
@@ -27,7 +27,7 @@ def complaint(stderr: str) -> str:
     )
 
 
-def read_perf_data(path: Path, arch: str) -> Workload:
+def read_perf_data(path: Path, arch: str) -> Activity:
     if not shutil.which("perf"):
         raise InputError("perf is needed to read perf.data", hint="on Debian: apt install linux-perf")
     data = ["--force", "--input", str(path.absolute())]  # --force: the file may be another user's

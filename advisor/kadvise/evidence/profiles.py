@@ -8,13 +8,13 @@ from pathlib import Path
 from kadvise.evidence import stored
 from kadvise.evidence.formats import folded, perf_report, perf_script, perf_stat, tables
 from kadvise.evidence.formats.fields import plain
-from kadvise.evidence.model import Workload
+from kadvise.evidence.model import Activity
 from kadvise.evidence.syscalls import mostly_numbers
 from kadvise.evidence.traits import with_facts
 from klab.core.textfile import iter_lines
 from klab.errors import InputError
 
-Reader = Callable[[Iterable[str], str], Workload]
+Reader = Callable[[Iterable[str], str], Activity]
 
 _COLUMN = r"(?:% ?time|seconds|usecs/call|calls|errors|shortest|longest)"
 _GAP = r'[ \t|;>"]'
@@ -58,7 +58,7 @@ _BLOCK_LINES = 4000
 _SEARCHED_BLOCKS = 256
 
 
-def read_profile(path: Path, arch: str | None = None) -> Workload:
+def read_profile(path: Path, arch: str | None = None) -> Activity:
     """`arch` gives syscall numbers their names, unless the file names its own."""
     arch = arch or ""
     try:
@@ -75,7 +75,7 @@ def read_profile(path: Path, arch: str | None = None) -> Workload:
     return workload
 
 
-def parse_profile(lines: Iterator[str], arch: str) -> Workload:
+def parse_profile(lines: Iterator[str], arch: str) -> Activity:
     """The profile may follow other output, as the table of `strace -C` does."""
     previous: list[str] = []
     lookalike = None
@@ -125,7 +125,7 @@ def _recognise(block: list[str], text: str) -> Reader | None:
     return folded.read_folded if folded.looks_folded(block) else None
 
 
-def _checked(workload: Workload, arch: str) -> Workload:
+def _checked(workload: Activity, arch: str) -> Activity:
     if not arch and mostly_numbers(workload.syscalls):
         raise InputError("its syscalls are numbers, which differ between architectures", "give --arch")
     samples = workload.samples

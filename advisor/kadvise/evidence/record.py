@@ -12,7 +12,7 @@ from pathlib import Path
 
 from kadvise.evidence import correction, observers, procfs
 from kadvise.evidence.live import read_live_system
-from kadvise.evidence.model import Recording, Workload
+from kadvise.evidence.model import Activity, Recording
 from kadvise.evidence.observers import Observation
 from kadvise.evidence.redact import redacted
 from kadvise.evidence.traits import with_facts
@@ -62,7 +62,7 @@ class _Perf:
     def _observations(self) -> tuple[Observation, ...]:
         return self.stacks, self.names, self.totals
 
-    def complete(self, workload: Workload, runs_32_bit: bool) -> None:
+    def complete(self, workload: Activity, runs_32_bit: bool) -> None:
         """Adds what was seen to the kernel's own accounting. Call it once the window has closed."""
         names, totals, stacks = self.names.workload, self.totals.workload, self.stacks.workload
         if totals and totals.cpu_seconds:
@@ -166,7 +166,7 @@ def _usage_during(pid: int, window: Window) -> dict[str, float]:
     return usage
 
 
-def _add_traced_window(workload: Workload, untraced: Mapping[str, float], pid: int, window: Window) -> None:
+def _add_traced_window(workload: Activity, untraced: Mapping[str, float], pid: int, window: Window) -> None:
     """strace gives the mix. A measure of work that tracing leaves alone scales it to the untraced window."""
     with observers.strace_syscalls(procfs.family(pid)) as observation:
         traced = {} if observation.failure else _usage_during(pid, window)
@@ -185,7 +185,7 @@ def _add_traced_window(workload: Workload, untraced: Mapping[str, float], pid: i
     )
 
 
-def _add_straced(workload: Workload, observation: Observation) -> bool:
+def _add_straced(workload: Activity, observation: Observation) -> bool:
     if not observation.workload:
         workload.notes.append(f"Syscalls were not counted, by perf or by strace: {observation.failure}")
         return False
@@ -275,8 +275,8 @@ def _run(pid: int, release: Callable[[], object]) -> tuple[int, dict[str, float]
     }
 
 
-def _accounted(usage: Mapping[str, float], programs: list[str], facts: frozenset[str]) -> Workload:
-    return Workload(
+def _accounted(usage: Mapping[str, float], programs: list[str], facts: frozenset[str]) -> Activity:
+    return Activity(
         "recording",
         method="CPU time timed on the recorded machine.",
         programs=programs,
@@ -291,5 +291,5 @@ def _accounted(usage: Mapping[str, float], programs: list[str], facts: frozenset
     )
 
 
-def _recording(workload: Workload) -> Recording:
+def _recording(workload: Activity) -> Recording:
     return Recording(with_facts(workload), redacted(read_live_system()))

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import msgspec
 
-from kadvise.evidence.model import Recording, System, Workload
+from kadvise.evidence.model import Activity, Recording, System
 from klab.core.resources import PROFILES
 from klab.core.stored import StoredFormat
 from klab.core.textfile import MIB, iter_lines, read_text
@@ -17,7 +17,7 @@ _FORMAT = StoredFormat("kadvise_recording", 1)
 
 class _File(msgspec.Struct, omit_defaults=True):
     kadvise_recording: int
-    workload: Workload
+    workload: Activity
     system: System = msgspec.field(default_factory=System)
 
 
@@ -59,7 +59,7 @@ def workload_names() -> list[str]:
     return sorted(path.parent.name for path in PROFILES.glob("*/mix.json"))
 
 
-def named_workload(name: str) -> Workload:
+def named_workload(name: str) -> Activity:
     if name.lower() not in workload_names():
         raise InputError(
             f"there is no workload named {name!r}",

@@ -5,13 +5,13 @@ from typing import Any
 
 import msgspec
 
-from kadvise.evidence.model import Workload, heaviest_first
+from kadvise.evidence.model import Activity, heaviest_first
 
 SCHEMA = 1
 _LISTED_FUNCTIONS = 30
 
 
-def summarize(workload: Workload) -> dict[str, Any]:
+def summarize(workload: Activity) -> dict[str, Any]:
     fields = msgspec.structs.asdict(workload)
     del fields["samples"]
     by_calls = heaviest_first({name: syscall.calls for name, syscall in workload.syscalls.items()})

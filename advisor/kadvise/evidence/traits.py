@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from kadvise.evidence.model import Workload
+from kadvise.evidence.model import Activity
 
 # fact: (syscalls, kernel functions)
 _SIGNS = {
@@ -18,7 +18,7 @@ _SIGNS = {
 ALL_KERNEL = 0.999
 
 
-def with_facts(workload: Workload) -> Workload:
+def with_facts(workload: Activity) -> Activity:
     samples = workload.samples
     facts = {
         fact

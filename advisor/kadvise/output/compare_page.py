@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from kadvise.advice.compare import Change, diff
+from kadvise.advice.compare import FindingChange, diff
 from kadvise.advice.findings import Finding
 from kadvise.advice.report import Report
 from kadvise.output import wording
@@ -95,7 +95,7 @@ def _mark(finding: Finding) -> Span:
     ]
 
 
-def _change_row(change: Change) -> list[Inline]:
+def _change_row(change: FindingChange) -> list[Inline]:
     before, after = change
     old = "; ".join(item for item in before.evidence if item not in after.evidence)
     new = "; ".join(item for item in after.evidence if item not in before.evidence)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from itertools import islice
 
-from kadvise.evidence.model import Workload
+from kadvise.evidence.model import Activity
 from kadvise.output.wording import joined, present
 from klab.pages.document import Bar, Block, Chart, Fields, Heading, Table
 
@@ -11,11 +11,11 @@ _ROWS = 15
 _BARS = 8
 
 
-def workload_name(workload: Workload) -> str:
+def workload_name(workload: Activity) -> str:
     return workload.name or ", ".join(workload.programs[:3]) or f"a {workload.format} profile"
 
 
-def profile_page(workload: Workload) -> Iterator[Block]:
+def profile_page(workload: Activity) -> Iterator[Block]:
     yield Heading(f"Workload: {workload_name(workload)}", 1)
     yield Fields(
         [
@@ -44,19 +44,19 @@ def profile_page(workload: Workload) -> Iterator[Block]:
     )
 
 
-def workload_charts(workload: Workload) -> Iterator[Chart]:
+def workload_charts(workload: Activity) -> Iterator[Chart]:
     calls = [Bar(name, count, count, "") for name, count in _busiest_syscalls(workload, _BARS)]
     yield Chart("The workload's most frequent syscalls", "calls", calls)
     samples = [Bar(name, 100 * part, 100 * part, "") for name, part in _hottest_functions(workload, _BARS)]
     yield Chart("The workload's hottest kernel functions", "% of all samples", samples)
 
 
-def _busiest_syscalls(workload: Workload, count: int) -> list[tuple[str, int]]:
+def _busiest_syscalls(workload: Activity, count: int) -> list[tuple[str, int]]:
     calls = ((name, syscall.calls) for name, syscall in workload.syscalls.items())
     return sorted(calls, key=lambda item: -item[1])[:count]
 
 
-def _hottest_functions(workload: Workload, count: int) -> list[tuple[str, float]]:
+def _hottest_functions(workload: Activity, count: int) -> list[tuple[str, float]]:
     return list(islice(workload.samples.functions().items(), count)) if workload.samples else []
 
 
@@ -64,5 +64,5 @@ def _shown(value: float | None, template: str) -> list[str]:
     return [] if value is None else [template.format(value)]
 
 
-def _counted(count: int | None, workload: Workload) -> list[str]:
+def _counted(count: int | None, workload: Activity) -> list[str]:
     return joined([*_shown(count, "{:,}"), *_shown(workload.per_cpu_second(count), "{:,.0f} per CPU second")])

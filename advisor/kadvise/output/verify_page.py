@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from kadvise.advice.verify import Trial, Verification
+from kadvise.advice.verify import Experiment, Verification
 from kadvise.output.wording import estimate_label
 from klab.analysis.compare import CONFIDENCE
 from klab.analysis.reports.common import interval, percent, provenance, verdict
@@ -10,11 +10,11 @@ from klab.guest.metrics import CYCLES, METRIC_TITLES
 from klab.pages.document import Block, Heading, Inline, Paragraph, Table
 
 
-def _rules(trial: Trial) -> list[str]:
+def _rules(trial: Experiment) -> list[str]:
     return [finding.rule.id for finding in trial.findings]
 
 
-def _saved_percent(trial: Trial, found: Verification) -> float | None:
+def _saved_percent(trial: Experiment, found: Verification) -> float | None:
     """As a share of the workload's CPU time, which is what the advisor predicts."""
     share = found.kernel_share if found.baseline.headline == CYCLES else 1
     return -100 * trial.measured.change * share if trial.measured and share else None
@@ -35,7 +35,7 @@ def verify_page(found: Verification) -> Iterator[Block]:
             remedy = [", ".join(_rules(trial)), trial.offer.change, trial.offer.tradeoff]
             rows.append([*remedy, *shares, headline, interval(d), *others, verdict(d)])
     header = ["rule", "change", "gives up", "predicted", "measured", METRIC_TITLES[baseline.headline]]
-    header += ["interval", *["instructions"] * counted, "verdict"]
+    header += ["interval", *(["instructions"] if counted else []), "verdict"]
     yield Table(header, rows, optional="interval", numbers=range(4, len(header) - 1))
     sentences = ["Predicted and measured are the share of CPU time that a change saves."]
     if counted and found.kernel_share:

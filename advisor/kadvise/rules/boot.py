@@ -2,16 +2,13 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
-from kadvise.evidence.bootline import parse_argument, split_at_init
+from kadvise.rules.conditions import Condition
+from kadvise.rules.model import Parameter
+from klab.core.boot_line import parse_argument, split_at_init
+from klab.core.versions import Version
 from klab.kernel.config import KernelConfig
-
-if TYPE_CHECKING:
-    from kadvise.rules.conditions import Condition
-    from kadvise.rules.model import Parameter
-
-Version = tuple[int, ...]
 
 # kstrtobool() looks at the start of a value only: (first version, true, false).
 _BOOLEAN_PREFIXES: tuple[tuple[Version, tuple[str, ...], tuple[str, ...]], ...] = (
@@ -57,7 +54,7 @@ def with_arguments(line: str, arguments: Iterable[str]) -> str:
     return " ".join([*kernel_words, *arguments, *init_words])
 
 
-class Setting(NamedTuple):
+class Reading(NamedTuple):
     """One way in which the kernel may have read a parameter."""
 
     # The values that it accepted, in order. The last is in force.
@@ -80,15 +77,15 @@ class BootLine:
     def __init__(
         self,
         text: str,
-        parameters: Mapping[str, list["Parameter"]],
-        holds: Callable[["Condition"], bool | None],
+        parameters: Mapping[str, list[Parameter]],
+        holds: Callable[[Condition], bool | None],
         version: Version | None,
     ) -> None:
         self.text = text
         self._parameters = parameters
         self._holds = holds
         self._version = version
-        self._settings: dict[str, set[Setting]] = {}
+        self._settings: dict[str, set[Reading]] = {}
 
     def sets(self, wanted: str) -> bool | None:
         """Whether "name" has any value, or "name=value" is in force."""
@@ -121,23 +118,23 @@ class BootLine:
         """The arguments of known parameters on which this kernel surely does not act."""
         return [word for word in dict.fromkeys(split_at_init(self.text)[0]) if self.accepts(word) is False]
 
-    def settings(self, name: str) -> set[Setting]:
+    def settings(self, name: str) -> set[Reading]:
         if not self.text:
-            return {Setting()}
+            return {Reading()}
         if name not in self._settings:
             self._settings[name] = self._read_every_way(name)
         return self._settings[name]
 
-    def _read_every_way(self, name: str) -> set[Setting]:
+    def _read_every_way(self, name: str) -> set[Reading]:
         if name not in self._parameters:
             arguments = map(parse_argument, split_at_init(self.text)[0])
-            return {Setting(tuple(value or "" for given, value in arguments if given == name))}
+            return {Reading(tuple(value or "" for given, value in arguments if given == name))}
         return {
-            _read(parser, name, self.text, version) if parser else Setting()
+            _read(parser, name, self.text, version) if parser else Reading()
             for parser, version in self._parsers(name)
         }
 
-    def _parsers(self, name: str) -> Iterator[tuple["Parameter | None", Version]]:
+    def _parsers(self, name: str) -> Iterator[tuple[Parameter | None, Version]]:
         """Each parser that this kernel may have; None where it may have none."""
         for parser in self._parameters[name]:
             if (applies := self._holds(parser.when)) is not False:
@@ -146,7 +143,7 @@ class BootLine:
                 return
         yield None, _NEWEST
 
-    def _has(self, name: str, setting: Setting, wanted: str | None) -> bool:
+    def _has(self, name: str, setting: Reading, wanted: str | None) -> bool:
         if wanted is None or not setting.is_set:
             return setting.is_set
         if name in self._parameters:
@@ -162,14 +159,14 @@ def agreed(answers: Iterable[bool | None]) -> bool | None:
     return distinct.pop() if len(distinct) == 1 else None
 
 
-def word_for(parser: "Parameter", wanted: str) -> str | None:
+def word_for(parser: Parameter, wanted: str) -> str | None:
     """The word that a condition means by this value, or None where the parser never gives it."""
     if parser.type == "words":
         return wanted if wanted in (*parser.values, *parser.adds, *parser.also) else None
     return _value(parser, wanted, _NEWEST)
 
 
-def _read(parser: "Parameter", name: str, line: str, version: Version) -> Setting:
+def _read(parser: Parameter, name: str, line: str, version: Version) -> Reading:
     values: list[str | None] = []
     added: set[str] = set()
     for word in _searched_word(parser, name, line) if parser.searched else split_at_init(line)[0]:
@@ -186,17 +183,17 @@ def _read(parser: "Parameter", name: str, line: str, version: Version) -> Settin
             for item in text.split(parser.split) if parser.split else [text]:
                 values.append(_value(parser, item, version))
                 added.update(word for word in parser.adds if _spells(parser, word, item))
-    return Setting(tuple(value for value in values if value is not None), frozenset(added))
+    return Reading(tuple(value for value in values if value is not None), frozenset(added))
 
 
-def _searched_word(parser: "Parameter", name: str, line: str) -> list[str]:
+def _searched_word(parser: Parameter, name: str, line: str) -> list[str]:
     """What x86's cmdline_find_option() finds: the last match, even after `--`, and exactly as spelled."""
     is_flag = parser.type == "flag"
     found = [word for word in line.split() if (word == name if is_flag else word.startswith(f"{name}="))]
     return [word for word in found[-1:] if '"' not in word]
 
 
-def _value(parser: "Parameter", text: str, version: Version) -> str | None:
+def _value(parser: Parameter, text: str, version: Version) -> str | None:
     match parser.type:
         case "bool":
             for since, true, false in _BOOLEAN_PREFIXES:
@@ -210,5 +207,5 @@ def _value(parser: "Parameter", text: str, version: Version) -> str | None:
     return text
 
 
-def _spells(parser: "Parameter", word: str, text: str) -> bool:
+def _spells(parser: Parameter, word: str, text: str) -> bool:
     return bool(re.fullmatch(parser.spelled[word], text)) if word in parser.spelled else word == text

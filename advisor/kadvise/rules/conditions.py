@@ -7,15 +7,42 @@ import ast
 import operator
 import re
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple, Protocol
 
-from kadvise.rules.facts import FUNCTIONS, VARIABLES, Facts, parse_version
+from klab.core.versions import parse_version
 from klab.kernel.config import ARCHES
 
 LENGTH_LIMIT = 2000
 DEPTH_LIMIT = 20
 
-_Evaluate = Callable[[Facts], Any]
+
+class Answers(Protocol):
+    """What a condition is evaluated on. It also has a method for each name in FUNCTIONS and VARIABLES."""
+
+    def value(self, symbol: str) -> str | None: ...
+    def enabled(self, symbol: str) -> bool | None: ...
+    def disabled(self, symbol: str) -> bool | None: ...
+    def defined(self, name: str) -> bool | None: ...
+
+
+class Signature(NamedTuple):
+    is_test: bool
+    arguments: int | None = None  # None: one or more
+
+
+FUNCTIONS = {
+    **dict.fromkeys(("boot", "booted_with", "boot_lists"), Signature(is_test=True)),
+    **dict.fromkeys(("cpu_flag", "trait", "program", "calls"), Signature(is_test=True)),
+    "cpu": Signature(is_test=True, arguments=2),
+    **dict.fromkeys(("boot_value", "sysctl", "knob"), Signature(is_test=False, arguments=1)),
+    **dict.fromkeys(("rate", "sampled"), Signature(is_test=False)),
+}
+VARIABLES = {
+    *("version", "arch", "audit_rules", "audit_enabled", "bytes_per_read"),
+    *("cpu_vendor", "cpu_family", "cpu_model"),
+}
+
+_Evaluate = Callable[[Answers], Any]
 _Compare = Callable[[Any, Any], bool]
 
 _COMPARISONS: dict[type[ast.cmpop], _Compare] = {
@@ -44,7 +71,7 @@ class Condition:
             tree = ast.parse(self.text, mode="eval")
         except (SyntaxError, MemoryError, RecursionError) as error:
             raise ValueError(f"cannot parse the condition {self.text[:200]!r}") from error
-        self.evaluate: Callable[[Facts], bool | None] = self._truth(tree.body, 0)
+        self.evaluate: Callable[[Answers], bool | None] = self._truth(tree.body, 0)
 
     @property
     def reads_settings(self) -> bool:
@@ -90,7 +117,7 @@ class Condition:
                 symbol = self._symbol(name)
                 return lambda facts: facts.value(symbol)
             case ast.Name(name) if name in VARIABLES:
-                return VARIABLES[name]
+                return operator.methodcaller(name)
             case ast.Call(ast.Name(name)) if name in FUNCTIONS and not FUNCTIONS[name].is_test:
                 return self._call(name, node)
         raise ValueError(f"`{ast.unparse(node)}` is not a value that a condition can compare")
@@ -109,8 +136,7 @@ class Condition:
         if name == "cpu":
             require_pattern(arguments[1])
         self.calls.append((name, arguments))
-        method = function.method
-        return lambda facts: method(facts, *arguments)
+        return operator.methodcaller(name, *arguments)
 
     def _comparison(self, left: ast.expr, op: ast.cmpop, right: ast.expr) -> _Evaluate:
         swapped = isinstance(left, ast.Constant)
@@ -132,7 +158,7 @@ class Condition:
             convert = _to_precision(len(literal))
         compare = _COMPARISONS[type(op)]
 
-        def evaluate(facts: Facts) -> bool | None:
+        def evaluate(facts: Answers) -> bool | None:
             if (value := quantity(facts)) is None or (value := convert(value)) is None:
                 return None
             return compare(literal, value) if swapped else compare(value, literal)
@@ -173,7 +199,7 @@ def _to_precision(parts: int) -> Callable[[tuple[int, ...]], tuple[int, ...]]:
 def _connective(operands: list[_Evaluate], decisive: bool) -> _Evaluate:
     """Kleene's `or` where True decides, and `and` where False does."""
 
-    def evaluate(facts: Facts) -> bool | None:
+    def evaluate(facts: Answers) -> bool | None:
         result: bool | None = not decisive
         for operand in operands:
             value: bool | None = operand(facts)

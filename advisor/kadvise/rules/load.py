@@ -11,13 +11,14 @@ from typing import TypeVar
 
 import msgspec
 
-from kadvise.evidence.bootline import parse_argument
 from kadvise.rules.boot import word_for
 from kadvise.rules.conditions import DEPTH_LIMIT, Condition
-from kadvise.rules.model import Dependency, Operation, Parameter, Rule, RuleFile, Source, tree_source
+from kadvise.rules.model import Citation, Dependency, Operation, Parameter, Rule, RuleFile, tree_source
+from klab.core.boot_line import parse_argument
 from klab.core.resources import RULES
 from klab.core.textfile import read_text
 from klab.errors import InputError
+from klab.kernel.quirks import OPTION_NAMES
 
 _Model = TypeVar("_Model")
 _BOOT_TESTS = ("boot", "booted_with", "boot_lists")
@@ -29,7 +30,7 @@ class RuleSet:
     define: dict[str, Condition] = field(default_factory=dict)
     traits: dict[str, str] = field(default_factory=dict)
     operations: dict[str, Operation] = field(default_factory=dict)
-    sources: dict[str, Source] = field(default_factory=dict)
+    sources: dict[str, Citation] = field(default_factory=dict)
     aliases: dict[str, tuple[str, ...]] = field(default_factory=dict)
     parameters: dict[str, list[Parameter]] = field(default_factory=dict)
     kconfig: dict[str, Dependency] = field(default_factory=dict)
@@ -66,7 +67,7 @@ class RuleSet:
         calls = (arguments for part in conditions for name, arguments in part.calls if name == "boot_lists")
         return {parse_argument(argument)[0] for arguments in calls for argument in arguments}
 
-    def source(self, reference: str) -> Source:
+    def source(self, reference: str) -> Citation:
         return tree_source(reference) or self.sources[reference]
 
     def rule(self, rule_id: str) -> Rule:
@@ -76,7 +77,7 @@ class RuleSet:
 
 def load_rules(extra: Iterable[Path] = ()) -> RuleSet:
     """The built-in rules, then the user's files. A later entry replaces an earlier one of the same name."""
-    rules = RuleSet()
+    rules = RuleSet(aliases=dict(OPTION_NAMES))
     for path in (RULES, *extra):
         file = read_toml(path, RuleFile)
         try:

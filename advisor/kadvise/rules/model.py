@@ -38,17 +38,17 @@ class _Table(Struct, forbid_unknown_fields=True):
     pass
 
 
-class Source(_Table):
+class Citation(_Table):
     title: Text
     url: Url | None = None
 
 
-def tree_source(reference: str) -> Source | None:
+def tree_source(reference: str) -> Citation | None:
     """The source that "linux-6.12:mm/Kconfig" stands for."""
     if not (match := _TREE_SOURCE.fullmatch(reference)):
         return None
     version, path = match.groups()
-    return Source(
+    return Citation(
         title=f"Linux {version}, {path}", url=f"https://github.com/torvalds/linux/blob/v{version}/{path}"
     )
 
@@ -119,7 +119,7 @@ class Case(_Table):
     severity: Severity | None = None
 
 
-class Need(_Table):
+class Reliance(_Table):
     when: Condition
     because: Text
 
@@ -178,7 +178,7 @@ class Rule(_Table, kw_only=True):
     figure: list[Figure] = []
     cost: list[Cost] = []
     case: list[Case] = []
-    need: list[Need] = []
+    need: list[Reliance] = []
     remedy: Annotated[list[Remedy], Meta(min_length=1)]
 
     def __post_init__(self) -> None:
@@ -195,7 +195,7 @@ class Rule(_Table, kw_only=True):
 
     @property
     def conditions(self) -> list[Condition]:
-        parts: list[Cost | Case | Need | Remedy] = [*self.cost, *self.case, *self.need, *self.remedy]
+        parts: list[Cost | Case | Reliance | Remedy] = [*self.cost, *self.case, *self.need, *self.remedy]
         return [*self.state_conditions, *(part.when for part in parts)]
 
     @property
@@ -244,6 +244,6 @@ class RuleFile(_Table):
     kconfig: dict[Symbol, Dependency] = {}
     traits: dict[Id, Text] = {}
     operations: dict[Id, Operation] = {}
-    sources: dict[Id, Source] = {}
+    sources: dict[Id, Citation] = {}
     rule: list[Rule] = []
     emulated: Emulated | None = None

@@ -21,7 +21,7 @@ from klab.machines.measure import paired_runs
 
 
 @dataclass(frozen=True)
-class Request:
+class Side:
     """One side of a comparison, as the command line gives it."""
 
     path: Path | None
@@ -42,17 +42,17 @@ class Bench:
     builder: Builder
     tree_config: Path | None = None  # for a source tree that is named as a kernel
 
-    def subjects(self, requests: Sequence[Request]) -> list[Subject]:
+    def subjects(self, sides: Sequence[Side]) -> list[Subject]:
         # A kernel that was built elsewhere would differ from ours by more than the fragment.
-        rebuild = any(request.fragment for request in requests)
-        opened = [self.open(request.path) if request.path else None for request in requests]
+        rebuild = any(side.fragment for side in sides)
+        opened = [self.open(side.path) if side.path else None for side in sides]
         return [
             replace(
-                request.setup,
-                name=request.name,
-                kernel=self._kernel(request, found, rebuild) if found else None,
+                side.setup,
+                name=side.name,
+                kernel=self._kernel(side, found, rebuild) if found else None,
             )
-            for request, found in zip(requests, opened, strict=True)
+            for side, found in zip(sides, opened, strict=True)
         ]
 
     def open(self, path: Path) -> Kernel | KernelConfig:
@@ -68,26 +68,26 @@ class Bench:
             hint = "a kernel is a folder with a bzImage, an x86 image, a package, a config or a source tree"
             raise InputError(f"{path} is not a kernel. {error}", hint) from error
 
-    def whole_config(self, request: Request, found: Kernel | KernelConfig) -> tuple[Builder, KernelConfig]:
-        is_tree = request.path and (request.path / "Kconfig").is_file()
-        builder = self.builder.of_tree(request.path) if request.path and is_tree else self.builder
+    def whole_config(self, side: Side, found: Kernel | KernelConfig) -> tuple[Builder, KernelConfig]:
+        is_tree = side.path and (side.path / "Kconfig").is_file()
+        builder = self.builder.of_tree(side.path) if side.path and is_tree else self.builder
         if isinstance(found, Kernel):
             if not (config := found.known_config()):
-                raise InputError(f"{request.name} comes without its config, so it cannot be rebuilt")
-            if config.version != builder.source.version:
+                raise InputError(f"{side.name} comes without its config, so it cannot be rebuilt")
+            if config.version != builder.source.release:
                 raise InputError(
-                    f"{request.name} is Linux {config.version}, and the source is {builder.source.version}",
+                    f"{side.name} is Linux {config.version}, and the source is {builder.source.release}",
                     "give its source with --source",
                 )
-            progress.note(f"{request.name} is built again from its config")
+            progress.note(f"{side.name} is built again from its config")
             found = config
-        return builder, builder.changed(builder.configured(found), request.fragment)
+        return builder, builder.changed(builder.configured(found), side.fragment)
 
-    def _kernel(self, request: Request, found: Kernel | KernelConfig, rebuild: bool) -> Kernel:
+    def _kernel(self, side: Side, found: Kernel | KernelConfig, rebuild: bool) -> Kernel:
         if isinstance(found, Kernel) and not rebuild:
             return found
-        builder, config = self.whole_config(request, found)
-        return builder.build(config, request.name)
+        builder, config = self.whole_config(side, found)
+        return builder.build(config, side.name)
 
     def require_pairs(self) -> None:
         if self.seeds < 2:
@@ -103,7 +103,7 @@ class Bench:
         return [[run for rows in by_job for run in rows[n]] for n in range(len(subjects))]
 
     def result(self, subject: Subject, runs: Sequence[Run]) -> Result:
-        loads = {job.name: job.describe_load(self.machine.has_disk) for job in self.jobs}
+        loads = {job.name: job.describe_load(self.machine.hardware.disk) for job in self.jobs}
         samples = [run.sample() for run in runs]
         return Result(
             subject.name, self.machine.describe(), samples, loads, dict(subject.settings), subject.audit_rules
@@ -114,10 +114,10 @@ class Bench:
             self.result(subject, runs) for subject, runs in zip(subjects, self.runs(subjects), strict=True)
         ]
 
-    def results(self, requests: Sequence[Request]) -> Results:
+    def results(self, sides: Sequence[Side]) -> Results:
         """Opens stored results and measures the rest."""
-        stored = [_stored(request) for request in requests]
-        fresh = [request for request, found in zip(requests, stored, strict=True) if found is None]
+        stored = [_stored(side) for side in sides]
+        fresh = [side for side, found in zip(sides, stored, strict=True) if found is None]
         measured = []
         if fresh:
             self.require_jobs()
@@ -128,7 +128,7 @@ class Bench:
             result for found in stored for result in (found.results if found else islice(remaining, 1))
         ]
         return Results(
-            results, len(fresh) == len(requests) or (len(stored) == 1 and all(s and s.paired for s in stored))
+            results, len(fresh) == len(sides) or (len(stored) == 1 and all(s and s.paired for s in stored))
         )
 
 
@@ -140,9 +140,9 @@ def results_reader(path: Path) -> Callable[[Path], Results] | None:
     return read_results if looks_stored(start) else read_lebench_csv if looks_like_lebench(start) else None
 
 
-def _stored(request: Request) -> Results | None:
-    if not request.path or not (read := results_reader(request.path)):
+def _stored(side: Side) -> Results | None:
+    if not side.path or not (read := results_reader(side.path)):
         return None
-    if request.fragment or request.setup.changes_system:
-        raise InputError(f"{request.path} holds finished results, so its kernel cannot be changed")
-    return read(request.path)
+    if side.fragment or side.setup.changes_system:
+        raise InputError(f"{side.path} holds finished results, so its kernel cannot be changed")
+    return read(side.path)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import msgspec
 
-from klab.analysis.bench import Bench, Request
+from klab.analysis.bench import Bench, Side
 from klab.analysis.compare import Comparison, Difference, Verdict, compare
 from klab.analysis.results import Result
 from klab.analysis.search import Rise, find_rises
@@ -22,7 +22,7 @@ from klab.kernel.config import read_config
 from klab.kernel.source import Source, version_of
 
 
-class Cause(msgspec.Struct, frozen=True):
+class Culprit(msgspec.Struct, frozen=True):
     changes: list[str]
     exact: bool  # otherwise one of several, between which no kernel could be measured
     difference: Difference
@@ -33,12 +33,12 @@ class Bisection(msgspec.Struct, frozen=True):
     whole: Difference
     changes: int
     kernels: int  # all that were needed, the two ends included
-    causes: list[Cause]
+    causes: list[Culprit]
     rest: float
     comparisons: dict[str, Comparison]  # of the two ends, in every test
 
 
-def differences_of(bench: Bench, before: Request, after: Request) -> Differences:
+def differences_of(bench: Bench, before: Side, after: Side) -> Differences:
     if not (before.path and after.path):
         raise InputError("name two kernels or configs")
     found = bench.open(before.path), bench.open(after.path)
@@ -48,7 +48,7 @@ def differences_of(bench: Bench, before: Request, after: Request) -> Differences
         bench.whole_config(before, found[0]),
         bench.whole_config(after, found[1]),
     )
-    if builder.source != other.source or builder.kbuild(first).llvm != other.kbuild(last).llvm:
+    if builder.source != other.source or builder.kbuild(first).toolchain != other.kbuild(last).toolchain:
         raise InputError(
             "the kernels differ in source or compiler", "give --repository for commits, or --compiler"
         )
@@ -95,18 +95,18 @@ class _Search:
             progress.note(f"Skipping this kernel: {error}")
             return None
 
-    def causes(self, series: Series, first: list[float], last: list[float]) -> tuple[list[Cause], float]:
+    def causes(self, series: Series, first: list[float], last: list[float]) -> tuple[list[Culprit], float]:
         steps, paired = len(series.changes()), self.bench.machine.repeatable
         rises, rest = find_rises(steps, first, last, lambda n: self.probe(series, n), self.within, paired)
         return [cause for rise in rises for cause in self._closest(series, rise)], rest
 
-    def _closest(self, series: Series, rise: Rise) -> list[Cause]:
+    def _closest(self, series: Series, rise: Rise) -> list[Culprit]:
         exact = rise.end == rise.start + 1
         if exact and (finer := series.inside(rise.end)):
             first, last = self.probe(finer, 0), self.probe(finer, len(finer.changes()))
             if first and last and (causes := self.causes(finer, first, last)[0]):
                 return causes
-        return [Cause(series.describe(rise.start, rise.end), exact, rise.difference)]
+        return [Culprit(series.describe(rise.start, rise.end), exact, rise.difference)]
 
 
 def most_slowed(compared: Mapping[str, Comparison]) -> str:
@@ -127,7 +127,7 @@ def bisect(bench: Bench, series: Series, within: float) -> tuple[Bisection, list
     [job] = [job for job in bench.jobs if test in job.measurement_names]
     narrowed = replace(bench, jobs=with_tests([job], [test] if job.workload.tests else []))
     search = _Search(narrowed, test, within, {end.kernel for end in ends})
-    causes, rest = list[Cause](), whole.change
+    causes, rest = list[Culprit](), whole.change
     if whole.verdict == Verdict.SLOWER:
         # A test that runs alone meets other caches, so the ends are measured as the probes will be.
         first, last = map(search.costs, results if narrowed.jobs == bench.jobs else narrowed.measure(ends))

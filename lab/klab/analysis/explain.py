@@ -22,7 +22,7 @@ UNNAMED = "(generated code)"
 _LARGEST_FUNCTION = 1 << 16
 
 
-class Function(msgspec.Struct, frozen=True):
+class FunctionCost(msgspec.Struct, frozen=True):
     """Modelled cycles per unit of work."""
 
     name: str
@@ -90,7 +90,7 @@ def stacks_of(runs: Sequence[Run], symbols: Sequence[Symbol]) -> Stacks:
     return stacks
 
 
-def functions(before: Stacks, after: Stacks) -> list[Function]:
+def functions(before: Stacks, after: Stacks) -> list[FunctionCost]:
     """The largest change in own cycles comes first."""
     own: dict[str, list[float]] = defaultdict(lambda: [0.0, 0.0])
     with_callees: dict[str, float] = defaultdict(float)
@@ -99,7 +99,7 @@ def functions(before: Stacks, after: Stacks) -> list[Function]:
             own[path[-1]][side] += cycles
             for name in set(path):
                 with_callees[name] += cycles if side else -cycles
-    found = [Function(name, own[name][0], own[name][1], change) for name, change in with_callees.items()]
+    found = [FunctionCost(name, own[name][0], own[name][1], change) for name, change in with_callees.items()]
     return sorted(found, key=lambda function: (-abs(function.change), function.name))
 
 

@@ -10,7 +10,7 @@ from klab.analysis.compare import Verdict, all_instructions_change, boot_values,
 from klab.analysis.results import Result, missing_tests, require_comparable
 
 
-class Step(msgspec.Struct, frozen=True):
+class Transition(msgspec.Struct, frozen=True):
     """A test's change from one kernel to the next that has it."""
 
     test: str
@@ -25,7 +25,7 @@ class History(msgspec.Struct, frozen=True):
     metric: str
     baseline: int
     costs: dict[str, list[float | None]]  # None where a kernel lacks the test
-    steps: list[Step]  # largest first
+    steps: list[Transition]  # largest first
     missing: dict[str, list[int]]  # by test, the places of the kernels that lack it
     kernel_shares: dict[str, float]  # of each counted test's instructions, on the first kernel that has it
 
@@ -55,7 +55,7 @@ def trace_history(results: Sequence[Result], baseline: int, threshold: float, pa
                 in (Verdict.FASTER, Verdict.SLOWER)
             ):
                 with_user_space = all_instructions_change(having[since], having[place])
-                steps.append(Step(test, place, change, since, with_user_space))
+                steps.append(Transition(test, place, change, since, with_user_space))
     steps.sort(key=lambda step: -max(1 + step.change, 1 / (1 + step.change)))
     names = [result.name for result in results]
     return History(names, metric, baseline, costs, steps, missing_tests(results), shares)

@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from klab.cli.verbose import verbose_option
 from klab.core.interruption import interrupted_by
 from klab.errors import Error, InputError, StepError, VerdictError
 
@@ -14,7 +15,16 @@ GIT_SKIP, GIT_ABORT = 125, 128
 
 
 class CommandGroup(click.Group):
-    """Turns failures into a message on standard error and the documented exit status."""
+    """Gives each command --verbose, and turns failures into a message and the documented exit status."""
+
+    def __init__(self, *arguments: Any, **settings: Any) -> None:
+        super().__init__(*arguments, **settings)
+        self.params.append(verbose_option())
+
+    def add_command(self, cmd: click.Command, name: str | None = None) -> None:
+        if not isinstance(cmd, click.Group):
+            cmd.params.append(verbose_option())
+        super().add_command(cmd, name)
 
     def invoke(self, ctx: click.Context) -> Any:
         try:

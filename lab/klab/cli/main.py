@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from klab.analysis.bench import Request, results_reader
+from klab.analysis.bench import Side, results_reader
 from klab.analysis.results import Results, encode, missing_tests, require_comparable
 from klab.cli import options as shared
 from klab.cli.cache import cache
@@ -75,7 +75,7 @@ def main() -> None:
 main.add_command(cache)
 
 
-def _requests(paths: Sequence[Path], options: dict[str, Any]) -> list[Request]:
+def _requests(paths: Sequence[Path], options: dict[str, Any]) -> list[Side]:
     requests = []
     for side, path in zip("ab", [paths[0], paths[-1]], strict=True):
         fragment = options[f"fragment_{side}"]
@@ -85,7 +85,7 @@ def _requests(paths: Sequence[Path], options: dict[str, Any]) -> list[Request]:
         ]
         label = f"with {' '.join(own)}" if own else ""
         requests.append(
-            Request(path, label, read_config(fragment).values if fragment else {}, setup_from(options, side))
+            Side(path, label, read_config(fragment).values if fragment else {}, setup_from(options, side))
         )
     return requests
 
@@ -135,7 +135,7 @@ def run(kernel: Path | None, **options: Any) -> None:
     """Measure one kernel. With --machine local or --host, leave KERNEL out for the one that runs there."""
     from klab.analysis.reports.measured import run_page
 
-    measured = bench_from(options).results([Request(kernel, setup=setup_from(options))])
+    measured = bench_from(options).results([Side(kernel, setup=setup_from(options))])
     _deliver((block for result in measured.results for block in run_page(result)), measured, options)
 
 
@@ -219,7 +219,7 @@ def history(kernels: tuple[Path, ...], baseline: int, threshold: float, **option
 
     if not options["workloads"] and options["command"] is None:
         options["workloads"] = ["lebench"]
-    measured = bench_from(options).results([Request(path, setup=setup_from(options)) for path in kernels])
+    measured = bench_from(options).results([Side(path, setup=setup_from(options)) for path in kernels])
     results = measured.results
     if not max(baseline, 2) <= len(results):
         raise InputError(f"a history of {len(results)} has no kernel {max(baseline, 2)}")

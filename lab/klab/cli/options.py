@@ -110,6 +110,7 @@ bench_options = group(
 def setup_options(side: str = "") -> Decorator:
     """For every kernel, or with a side, for that one only."""
     suffix, whose = (f"-{side}", f"{side.upper()}'s") if side else ("", "every kernel's")
+    cgroup_option = click.option("--cgroup", is_flag=True, help="Run in a memory cgroup, as a service does.")
     return group(
         click.option(
             f"--boot{suffix}", multiple=True, metavar="ARGUMENTS", help=f"Add to {whose} boot line."
@@ -121,8 +122,7 @@ def setup_options(side: str = "") -> Decorator:
             help=f"Set {whose} sysctl, or a file in /sys.",
         ),
         click.option(f"--audit-rules{suffix}", type=FILE, help=f"Load {whose} audit rules from this file."),
-        *[click.option("--cgroup", is_flag=True, help="Run in a memory cgroup, as a service does.")]
-        * (not side),
+        *([] if side else [cgroup_option]),
     )
 
 
@@ -178,8 +178,8 @@ def bench_from(options: dict[str, Any]) -> "Bench":
         raise InputError(f"two workloads or tests are named {repeated[0]}, so their figures would be mixed")
     hardware = Hardware(options["vcpus"], options["memory"], options["disk"], options["net"])
     needed = [*hardware.options(), *(symbol for job in jobs for symbol in job.options)]
-    needed += ["CGROUPS"] * options["cgroup"]
-    needed += ["AUDIT"] * any(path for name, path in options.items() if name.startswith("audit_rules"))
+    needed += ["CGROUPS"] if options["cgroup"] else []
+    needed += ["AUDIT" for name, path in options.items() if name.startswith("audit_rules") and path]
     builder = builder_from(options, needed)
     machine = _machine(options, hardware, builder.cache)
     seeds = options["seeds"] or (5 if machine.repeatable else 10)

@@ -11,5 +11,28 @@ def boot_words(line: str) -> list[str]:
 
 
 def name_and_value(word: str) -> tuple[str, str]:
+    """As a person reads the word: with its own spelling, and without any quotes."""
     name, _, value = word.replace('"', "").partition("=")
     return name, value
+
+
+def split_at_init(line: str) -> tuple[list[str], list[str]]:
+    """The kernel's own arguments, and init's, which start with `--`."""
+    words = boot_words(line)
+    end = words.index("--") if "--" in words else len(words)
+    return words[:end], words[end:]
+
+
+def parse_argument(word: str) -> tuple[str, str | None]:
+    """As the kernel's next_arg() does, this drops quotes only around the whole word or the whole value."""
+    name, equals, value = _unquoted(word).partition("=")
+    return name.replace("-", "_"), _unquoted(value) if equals else None
+
+
+def parse_boot_line(line: str) -> list[tuple[str, str | None]]:
+    """The names and values of the kernel's own arguments, in order."""
+    return list(map(parse_argument, split_at_init(line)[0]))
+
+
+def _unquoted(text: str) -> str:
+    return text[1:].removesuffix('"') if text.startswith('"') else text

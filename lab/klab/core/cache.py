@@ -1,8 +1,12 @@
-"""Finished steps, each in a folder named after its recipe."""
+"""Finished steps, each in a folder named after its recipe.
+
+Every key follows one rule: it is the digest of all that decides the entry's bytes, by content. A recipe holds
+the inputs. A path among them counts by its contents, and a module or function by its source file. The file of
+the function that fills the entry always counts.
+"""
 
 import fcntl
 import functools
-import hashlib
 import os
 import shutil
 from collections.abc import Callable, Iterator, Mapping
@@ -15,6 +19,7 @@ import platformdirs
 from filelock import FileLock, Timeout
 
 from klab.core import progress
+from klab.core.digests import by_content, value_digest
 from klab.core.interruption import raise_if_interrupted
 from klab.errors import InputError
 
@@ -31,7 +36,7 @@ class Cache:
 
     def folder(self, kind: str, recipe: Recipe) -> Path:
         _held(self.root)
-        return self.root / kind / hashlib.sha256(_described(recipe)).hexdigest()[:16]
+        return self.root / kind / value_digest(recipe)[:16]
 
     @contextmanager
     def workspace(self, kind: str, recipe: Recipe) -> Iterator[Path]:
@@ -48,6 +53,7 @@ class Cache:
         It is filled aside and renamed into place. After a failure it stays aside, with its logs, until
         the next attempt.
         """
+        recipe = {**recipe, "filled by": fill}
         finished = self.folder(kind, recipe)
         if finished.is_dir():
             _note_use(finished)
@@ -58,7 +64,7 @@ class Cache:
                 if unfinished.exists():
                     shutil.rmtree(unfinished)
                 unfinished.mkdir()
-                (unfinished / "recipe.json").write_bytes(msgspec.json.format(_described(recipe)))
+                (unfinished / "recipe.json").write_bytes(msgspec.json.format(by_content(recipe)))
                 fill(unfinished)
                 unfinished.rename(finished)
         return finished
@@ -88,10 +94,6 @@ def _held(root: Path) -> int:
 def _note_use(folder: Path) -> None:
     with suppress(PermissionError):  # another user made it
         os.utime(folder)
-
-
-def _described(recipe: Recipe) -> bytes:
-    return msgspec.json.encode(recipe, order="sorted")
 
 
 @contextmanager

@@ -1,7 +1,11 @@
-"""SHA-256 digests of files and folders."""
+"""SHA-256 digests of files, folders, code and values."""
 
+import ast
 import hashlib
+import inspect
+from functools import cache
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
@@ -17,6 +21,23 @@ def folder_digests(folder: Path) -> dict[str, str]:
 
 def content_digest(path: Path) -> str:
     """Of a file, or of all the files in a folder."""
-    if not path.is_dir():
-        return file_digest(path)
-    return hashlib.sha256(msgspec.json.encode(folder_digests(path), order="sorted")).hexdigest()
+    return value_digest(folder_digests(path)) if path.is_dir() else file_digest(path)
+
+
+def value_digest(value: object) -> str:
+    return hashlib.sha256(by_content(value)).hexdigest()
+
+
+def by_content(value: object) -> bytes:
+    """JSON in which a path stands as the digest of its contents, and a module or function as its file's."""
+    return msgspec.json.encode(value, order="sorted", enc_hook=_digest_of)
+
+
+def _digest_of(value: Any) -> str:
+    return content_digest(value) if isinstance(value, Path) else _code_digest(inspect.getfile(value))
+
+
+@cache
+def _code_digest(file: str) -> str:
+    """Of the parsed source, so that a new comment does not cost hours of building."""
+    return hashlib.sha256(ast.unparse(ast.parse(Path(file).read_bytes())).encode()).hexdigest()

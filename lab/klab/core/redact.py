@@ -143,3 +143,7 @@ def _replacements(secrets: Iterable[str]) -> list[tuple[str, str]]:
         if mask != MASK:  # cut short, or quoted for a shell
             parts.append((rf"{re.escape(name)}=(?!{MASK}\b[\"',]*(?:\s|$))\S+", mask))
     return [*whole, *parts]
+
+
+# The boot lines that this process has used, so that --verbose can mask them wherever they stand in a command.
+BOOT_LINES_IN_USE: set[str] = set()

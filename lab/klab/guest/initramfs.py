@@ -6,7 +6,6 @@ from pathlib import Path
 
 from klab.core import process
 from klab.core.cache import Cache
-from klab.core.digests import file_digest
 from klab.core.tools import MODPROBE, require
 from klab.errors import InputError
 from klab.guest.scripts import Overlay
@@ -81,5 +80,5 @@ def module_overlay(subject: Subject, options: Mapping[str, str], cache: Cache) -
         for number, path in enumerate(paths):
             unpack_module(path, folder / f"{number:03}.ko")
 
-    folder = cache.entry("modules", {"modules": list(map(file_digest, paths))}, unpack)
+    folder = cache.entry("modules", {"modules": paths}, unpack)
     return Overlay({}, {f"/boot/modules/{path.name}": path for path in folder.glob("*.ko")})

@@ -4,7 +4,6 @@ from pathlib import Path
 
 from klab.core import process
 from klab.core.cache import Cache
-from klab.core.digests import file_digest
 from klab.core.resources import NATIVE
 
 
@@ -13,8 +12,8 @@ def compiled(cache: Cache, source: Path, flags: list[str]) -> Path:
         command = ["gcc", "-O2", "-Wall", f"-I{NATIVE}", source, *flags, "-o", folder / "program"]
         process.run([str(word) for word in command], folder / "compile.log")
 
-    files = [source, *source.parent.glob("*.h"), *NATIVE.glob("*.h")]
-    recipe = {"flags": flags, "files": sorted(map(file_digest, files))}
+    headers = [*sorted(source.parent.glob("*.h")), *sorted(NATIVE.glob("*.h"))]
+    recipe = {"source": source, "headers": headers, "flags": flags}
     return cache.entry("native", recipe, compile_into) / "program"
 
 

@@ -4,10 +4,9 @@ import shlex
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from klab.core.cache import Recipe
-from klab.core.digests import file_digest
 from klab.core.tools import Need, require
-from klab.guest.root import script_prologue, with_libraries, write_files
+from klab.guest.file_system import script_prologue, write_files
+from klab.guest.roots import with_libraries
 from klab.guest.subject import Subject
 from klab.guest.workload import Job
 
@@ -23,9 +22,6 @@ _REPEATS = {"timed": 10_000, "counted": 25}
 class Overlay:
     texts: dict[str, str]
     files: dict[str, Path] = field(default_factory=dict)
-
-    def recipe(self) -> Recipe:
-        return {**self.texts, **{place: file_digest(path) for place, path in self.files.items()}}
 
     def write(self, root: Path) -> None:
         write_files(root, self.files, self.texts)

@@ -13,8 +13,9 @@ from msgspec.structs import replace
 
 from klab.core.resources import PROFILES
 from klab.core.textfile import MIB, read_text
-from klab.core.tools import Need, find_program
+from klab.core.tools import find_program
 from klab.errors import InputError
+from klab.guest.roots import HostRoot, Root
 
 LoadName = Literal["training", "validation"]
 Name = Annotated[str, msgspec.Meta(pattern=r"\A\w[\w.+-]*\Z")]
@@ -100,9 +101,9 @@ class Job:
         kept = ", kept on the disk" if disk and self.workload.on_disk else ""
         return (self.load.description or self.load.run) + kept
 
-    def needs(self) -> list[Need]:
-        programs = self.workload.programs.items()
-        return [Need(str(self.folder / name) if "/" in name else name, package) for name, package in programs]
+    @property
+    def root(self) -> Root:
+        return HostRoot(self.name, self.folder, self.workload.programs, self.workload.carry)
 
     @property
     def kind(self) -> Literal["microbenchmark", "server", "alone"]:

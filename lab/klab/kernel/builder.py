@@ -6,13 +6,17 @@ from pathlib import Path
 
 from klab.core import progress
 from klab.core.cache import Cache
-from klab.core.tools import BUILD_NEEDS, Llvm, Need, option_needs, require
+from klab.core.tools import Need, require
 from klab.errors import InputError
-from klab.kernel.built import Kernel, build_kernel
+from klab.kernel.arch import arch_of
+from klab.kernel.build import build_kernel
+from klab.kernel.built import Kernel
 from klab.kernel.config import KernelConfig, read_config
-from klab.kernel.configure import Cause, Options, configure, differences, require_x86_64, with_changes
-from klab.kernel.kbuild import Kbuild
+from klab.kernel.configure import Cause, Options, configure, differences, with_changes
+from klab.kernel.kbuild import PLAIN, Kbuild
+from klab.kernel.objects import incremental_objects
 from klab.kernel.source import DISTRIBUTION_SOURCE, Source, open_source
+from klab.kernel.toolchain import Toolchain, option_needs
 
 
 @dataclass(frozen=True)
@@ -31,13 +35,13 @@ class Builder:
         return open_source(self.source_path or DISTRIBUTION_SOURCE, self.cache)
 
     def kbuild(self, config: KernelConfig, source: Source | None = None) -> Kbuild:
-        require_x86_64(config)
+        arch = arch_of(config)
         clang = self.compiler == "clang" or (
             not self.compiler and (self.llvm_release or config.enabled("CC_IS_CLANG"))
         )
-        llvm = Llvm.find(self.llvm_release) if clang else None
-        require([*BUILD_NEEDS, *(llvm.needs() if llvm else [])])
-        return Kbuild(source or self.source, llvm, self.cache, incremental=True)
+        toolchain = Toolchain.llvm(self.llvm_release) if clang else Toolchain("gcc")
+        require(toolchain.needs())
+        return Kbuild(source or self.source, toolchain, self.cache, arch)
 
     def configured(self, config: KernelConfig, source: Source | None = None) -> KernelConfig:
         base = None if config.complete else self.base
@@ -64,7 +68,7 @@ class Builder:
     def build(self, config: KernelConfig, title: str, source: Source | None = None) -> Kernel:
         """Takes what `configured` or `changed` returned."""
         require(option_needs(config))
-        return build_kernel(self.kbuild(config, source), Path(config.name), title)
+        return build_kernel(self.kbuild(config, source), Path(config.name), title, PLAIN, incremental_objects)
 
     def of_tree(self, tree: Path) -> "Builder":
         return replace(self, source_path=tree)

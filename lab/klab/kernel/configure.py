@@ -14,10 +14,13 @@ import msgspec
 from klab.core import progress
 from klab.core.resources import CONFIGS
 from klab.errors import InputError
+from klab.kernel.arch import arch_of
 from klab.kernel.config import KernelConfig, format_config, read_config
 from klab.kernel.kbuild import Kbuild
 from klab.kernel.kconfig_index import KconfigIndex, kconfig_index
 from klab.kernel.named_files import without_absent_keys
+from klab.kernel.quirks import OPTION_NAMES
+from klab.kernel.toolchain import Toolchain
 
 Options = Mapping[str, str]
 
@@ -68,12 +71,6 @@ class Configured:
     changes: list[Change]
 
 
-def require_x86_64(config: KernelConfig) -> None:
-    arch = config.arch or ("i386" if config.values.get("64BIT") == "n" else "x86_64")
-    if arch != "x86_64":
-        raise InputError(f"{config.name} is a config for {arch}; only x86-64 kernels can be built")
-
-
 def require_whole(config: KernelConfig) -> None:
     """Kconfig fills in what a fragment omits with its bare defaults: no LSM, modules or file system."""
     if config.cut_short:
@@ -122,12 +119,12 @@ def _run_kconfig(kbuild: Kbuild, target: str, given: str, product: str = ".confi
         (objects / product).rename(folder / "config")
         shutil.rmtree(objects)
 
-    probed = [*_PROBED_TOOLS, *([kbuild.llvm.tool("ld.lld")] if kbuild.llvm else [])]
+    probed = [*_PROBED_TOOLS, kbuild.toolchain.linker]
     recipe = {
         **kbuild.recipe(),
         "target": target,
         "given": given,
-        "tools": {tool: Path(tool).stat().st_mtime_ns for tool in map(shutil.which, probed) if tool},
+        "tools": [Path(tool) for tool in map(shutil.which, probed) if tool],
     }
     return kbuild.cache.entry("configs", recipe, run) / "config"
 
@@ -153,11 +150,11 @@ def configure(
     also_needed: Iterable[str] = (),
 ) -> Configured:
     """A bootable config with all that was asked for. Losing an option outside `may_lose` is an error."""
-    index = kconfig_index(kbuild.source, kbuild.cache)
-    require_x86_64(replace(config, arch=config.arch or _likely_arch(config, index)))
+    index = kconfig_index(kbuild)
+    arch_of(replace(config, arch=config.arch or _likely_arch(config, index)))
     if not base or config.cut_short:
         require_whole(config)
-    renamed = _renamed_mitigations(config, index)
+    renamed = _renamed_options(config, index)
     keyless = without_absent_keys(config, kbuild.source.tree, may_lose)
     asked = {renamed.get(symbol, symbol): value for symbol, value in config.values.items()} | keyless
     alone = read_config(resolve(kbuild, asked, base)).values
@@ -182,7 +179,7 @@ def configure(
     if changed := {
         symbol: value for symbol, value in differences(asked, got).items() if symbol not in for_guest
     }:
-        with_gcc = read_config(resolve(replace(kbuild, llvm=None), asked, base)).values
+        with_gcc = read_config(resolve(replace(kbuild, toolchain=Toolchain("gcc")), asked, base)).values
         changes += [
             Change(symbol, asked[symbol], value, _cause(symbol, asked[symbol], value, with_gcc, index))
             for symbol, value in changed.items()
@@ -201,15 +198,10 @@ def _likely_arch(config: KernelConfig, index: KconfigIndex) -> str | None:
     return next((arch for arch, count in votes.most_common(1) if count > 1), None)
 
 
-def _renamed_mitigations(config: KernelConfig, index: KconfigIndex) -> dict[str, str]:
-    """Linux 6.9 made SLS into MITIGATION_SLS, CPU_SRSO into MITIGATION_SRSO, and so on."""
-
-    def other_names(symbol: str) -> list[str]:
-        stem = symbol.removeprefix("MITIGATION_")
-        return [f"MITIGATION_{stem.removeprefix('CPU_')}"] if stem == symbol else [stem, f"CPU_{stem}"]
-
+def _renamed_options(config: KernelConfig, index: KconfigIndex) -> dict[str, str]:
+    """The options that are on, and that this source has under another name."""
     unknown = [symbol for symbol in config.values if config.enabled(symbol) and symbol not in index.defined]
-    return {symbol: name for symbol in unknown for name in other_names(symbol) if name in index.settable}
+    return {old: new for old in unknown for new in OPTION_NAMES.get(old, ()) if new in index.settable}
 
 
 def _cause(symbol: str, asked: str, got: str, with_gcc: Options, index: KconfigIndex) -> Cause:

@@ -2,15 +2,16 @@
 
 import os
 import re
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from klab.core import process
 from klab.core.cache import Cache, Recipe
-from klab.core.tools import Llvm, compiler_line
 from klab.errors import InputError
+from klab.kernel.arch import DEFAULT_ARCH, Arch
 from klab.kernel.source import Source, is_safe_in_makefile
+from klab.kernel.toolchain import Toolchain
 
 # What users set in the environment to change a build. It reaches make as it is.
 _BUILD_VARIABLE = re.compile(
@@ -37,18 +38,36 @@ def build_environment() -> dict[str, str]:
     }
 
 
+# Reads a finished build's object folder and source tree, and yields files to store with the kernel, by name.
+Extract = Callable[[Path, Path], Iterable[tuple[str, bytes]]]
+
+
 @dataclass(frozen=True)
 class Variant:
     """What sets a build apart from a plain one."""
 
-    variables: Mapping[str, str] = field(default_factory=dict)
-    env: Mapping[str, str] = field(default_factory=dict)
-    # Stands for `env` in the recipe: the contents of the files that it names, and not their paths.
-    identity: Recipe = field(default_factory=dict)
-    # Given the objects and the kernel's folder, before the objects are thrown away.
-    take_notes: Sequence[Callable[[Path, Path], None]] = ()
+    variables: Mapping[str, str] = field(default_factory=dict)  # on make's command line
+    env: Mapping[str, str | Path] = field(default_factory=dict)
+    programs: Path | None = None  # a folder that goes first on PATH
+    reads: Sequence[Path] = ()  # the files on which the build depends, beside those in `env`
+    extracts: Sequence[Extract] = ()
     only_modules: Sequence[str] | None = None  # as make's targets; None builds all
     strips_modules: bool = True
+
+    def setting(self, **env: str | Path) -> "Variant":
+        return replace(self, env={**self.env, **env})
+
+    def extracting(self, *extracts: Extract) -> "Variant":
+        return replace(self, extracts=[*self.extracts, *extracts])
+
+    def environment(self) -> dict[str, str]:
+        search_path = [str(self.programs)] if self.programs else []
+        path = os.pathsep.join([*search_path, *os.get_exec_path()])
+        return {"PATH": path} | {name: str(value) for name, value in self.env.items()}
+
+    def recipe(self) -> "Variant":
+        """Of `programs`, only the files that are in `reads` count."""
+        return replace(self, programs=None)
 
 
 PLAIN = Variant()
@@ -57,10 +76,9 @@ PLAIN = Variant()
 @dataclass(frozen=True)
 class Kbuild:
     source: Source
-    llvm: Llvm | None  # None builds with GCC
+    toolchain: Toolchain
     cache: Cache
-    incremental: bool = False  # keeps the objects, so that the next build redoes only what changed
-    objects: Callable[[], Path] | None = None  # gives a folder that the caller keeps for them
+    arch: Arch = DEFAULT_ARCH
     environment: Mapping[str, str] = field(default_factory=build_environment)
 
     def __post_init__(self) -> None:
@@ -70,19 +88,13 @@ class Kbuild:
                 "set KLAB_CACHE to another folder",
             )
 
-    @property
-    def compiler(self) -> str:
-        return compiler_line(self.llvm)
-
     def recipe(self) -> Recipe:
         return {
             "source": self.source.identity,
-            "compiler": self.compiler,
-            "environment": self.environment,
+            "arch": self.arch.name,
+            "compiler": self.toolchain.version,
+            "environment": self.exported(),
         }
-
-    def variables(self, variant: Variant) -> dict[str, str]:
-        return {"ARCH": "x86_64", "LLVM": (self.llvm.suffix or "1") if self.llvm else "", **variant.variables}
 
     def exported(self) -> dict[str, str]:
         """The user's variables, over those that make a build the same in any folder and at any time."""
@@ -97,11 +109,16 @@ class Kbuild:
         variant: Variant = PLAIN,
         each_second: Callable[[], None] = lambda: None,
     ) -> None:
-        variables = {"O": objects, **self.variables(variant)}
+        variables = {
+            "O": objects,
+            "ARCH": self.arch.name,
+            **self.toolchain.make_variables,
+            **variant.variables,
+        }
         assignments = [f"{name}={value}" for name, value in variables.items()]
         process.run(
             ["make", "-C", self.source.tree, f"-j{process.cpu_count()}", *assignments, *arguments],
             log,
-            env={**dict.fromkeys(build_environment()), **self.exported(), **variant.env},
+            env={**dict.fromkeys(build_environment()), **self.exported(), **variant.environment()},
             each_second=each_second,
         )

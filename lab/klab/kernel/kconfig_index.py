@@ -5,8 +5,7 @@ from pathlib import Path
 
 import msgspec
 
-from klab.core.cache import Cache
-from klab.kernel.source import Source
+from klab.kernel.kbuild import Kbuild
 
 # An entry's body is indented, and so is each entry within a choice.
 _ENTRY = re.compile(
@@ -16,21 +15,23 @@ _PROMPT = re.compile(rb"^[ \t]*(?:bool|tristate|int|hex|string|prompt)[ \t]+[\"'
 
 
 class KconfigIndex(msgspec.Struct):
-    defined: set[str]  # for x86
+    defined: set[str]  # for the architecture that is built
     settable: set[str]  # those with a prompt, so that a user can ask for them
-    foreign: dict[str, str]  # symbols that x86 lacks, and an architecture that has each
+    foreign: dict[str, str]  # symbols that it lacks, and an architecture that has each
 
 
-def kconfig_index(source: Source, cache: Cache) -> KconfigIndex:
+def kconfig_index(kbuild: Kbuild) -> KconfigIndex:
+    source, own_arch = kbuild.source, kbuild.arch.folder
+
     def scan(folder: Path) -> None:
         index = KconfigIndex(set(), set(), {})
         for path in sorted(source.tree.rglob("Kconfig*")):
             parts = path.relative_to(source.tree).parts
             if parts[:2] == ("scripts", "kconfig") or path.is_dir():
                 continue
-            arch = parts[1] if parts[0] == "arch" and len(parts) > 2 else "x86"
+            arch = parts[1] if parts[0] == "arch" and len(parts) > 2 else own_arch
             for name, body in _ENTRY.findall(path.read_bytes()):
-                if arch != "x86":
+                if arch != own_arch:
                     index.foreign[name.decode()] = arch
                     continue
                 index.defined.add(name.decode())
@@ -39,5 +40,5 @@ def kconfig_index(source: Source, cache: Cache) -> KconfigIndex:
         index.foreign = {name: arch for name, arch in index.foreign.items() if name not in index.defined}
         (folder / "index.json").write_bytes(msgspec.json.encode(index))
 
-    folder = cache.entry("kconfig-indexes", {"source": source.identity, "entry": _ENTRY.pattern}, scan)
+    folder = kbuild.cache.entry("kconfig-indexes", {"source": source.identity, "arch": own_arch}, scan)
     return msgspec.json.decode((folder / "index.json").read_bytes(), type=KconfigIndex)

@@ -3,8 +3,6 @@
 from collections.abc import Set
 from pathlib import Path
 
-from klab.core.cache import Recipe
-from klab.core.digests import file_digest, folder_digests
 from klab.errors import InputError
 from klab.kernel.config import KernelConfig
 
@@ -46,12 +44,12 @@ def signing_with(key: str, config: KernelConfig) -> dict[str, str]:
     return {"MODULE_SIG_KEY": f'"{key}"'} | ({"MODULE_SIG_ALL": "y"} if config.enabled("MODULE_SIG") else {})
 
 
-def named_file_digests(config: KernelConfig, tree: Path) -> Recipe:
+def named_files(config: KernelConfig, tree: Path) -> dict[str, Path]:
     """Raises now for a missing file, which make would find only minutes later."""
     named = [(symbol, name) for symbol in _NAMING_OPTIONS for name in config.string(symbol).split()]
     firmware = Path(config.string("EXTRA_FIRMWARE_DIR"))
     named += [("EXTRA_FIRMWARE", str(firmware / name)) for name in config.string("EXTRA_FIRMWARE").split()]
-    digests: dict[str, object] = {}
+    paths = {}
     for symbol, name in named:
         if not _is_a_file_name(name):
             continue
@@ -66,5 +64,5 @@ def named_file_digests(config: KernelConfig, tree: Path) -> Recipe:
                     else "empty it"
                 ),
             )
-        digests[name] = folder_digests(path) if path.is_dir() else file_digest(path)
-    return digests
+        paths[name] = path
+    return paths

@@ -6,10 +6,10 @@ from pathlib import Path
 
 from klab.core import process, progress
 from klab.core.cache import Cache
-from klab.core.digests import file_digest
 from klab.core.tools import MODPROBE, Need, require
 from klab.errors import InputError, StepError
-from klab.kernel.built import Kernel, image_release
+from klab.kernel.arch import DEFAULT_ARCH, Arch
+from klab.kernel.built import Kernel
 
 _DPKG, _BSDTAR, _DEPMOD = (
     Need("dpkg-deb", "dpkg"),
@@ -25,31 +25,31 @@ def is_package(path: Path) -> bool:
     return any(map(path.match, _PACKAGES))
 
 
-def open_kernel(path: Path, cache: Cache) -> Kernel | None:
+def open_kernel(path: Path, cache: Cache, arch: Arch = DEFAULT_ARCH) -> Kernel | None:
     """None where the path is none of these."""
     path = path.resolve()
     if path.is_dir():
-        if (path / "bzImage").is_file() and (path / "config").is_file():
-            return Kernel(path) if image_release(path / "bzImage") else None
-        for image in path / "bzImage", path / "arch/x86/boot/bzImage":
+        if (path / arch.image).is_file() and (path / "config").is_file():
+            return Kernel(path, arch) if arch.image_release(path / arch.image) else None
+        for image in path / arch.image, path / arch.built_image:
             if image.is_file() and not (path / "Kconfig").exists():
-                return _from_image(image, path, cache)
+                return _from_image(image, path, cache, arch)
         packages = sorted(package for pattern in _PACKAGES for package in path.glob(pattern))
-        return open_packages(packages, cache) if packages else None
+        return open_packages(packages, cache, arch) if packages else None
     if is_package(path):
-        return open_packages([path], cache)
-    if not image_release(path):
+        return open_packages([path], cache, arch)
+    if not arch.image_release(path):
         return None
-    return _from_image(path, path.parents[3] if path.match("arch/x86/boot/bzImage") else path.parent, cache)
+    return _from_image(path, path.parents[3] if path.match(arch.built_image) else path.parent, cache, arch)
 
 
-def _parts(image: Path, beside: Path, root: Path) -> dict[str, Path]:
+def _parts(image: Path, beside: Path, root: Path, arch: Arch) -> dict[str, Path]:
     """The files of a Kernel folder. Beside an image named after its release, plain names are another's."""
-    release = image_release(image)
-    parts = {"bzImage": image}
+    release = arch.image_release(image)
+    parts = {arch.image: image}
     for name, plain in ("config", ["config", ".config"]), ("System.map", ["System.map"]):
         candidates = [beside / f"{name}-{release}", root / f"boot/{name}-{release}"]
-        candidates += [beside / other for other in plain if image.name in ("bzImage", "vmlinuz")]
+        candidates += [beside / other for other in plain if image.name in (arch.image, "vmlinuz")]
         candidates += [
             beside / "build" / other for other in plain if image.name == "vmlinuz"
         ]  # Arch's headers
@@ -74,13 +74,12 @@ def _gather(parts: dict[str, Path], folder: Path) -> None:
             shutil.copyfile(path, folder / name)
 
 
-def _from_image(image: Path, beside: Path, cache: Cache) -> Kernel:
-    parts = _parts(image, beside, beside.parent)
-    recipe = {name: file_digest(path) if path.is_file() else str(path) for name, path in parts.items()}
-    return Kernel(cache.entry("kernels", recipe, lambda folder: _gather(parts, folder)))
+def _from_image(image: Path, beside: Path, cache: Cache, arch: Arch) -> Kernel:
+    parts = _parts(image, beside, beside.parent, arch)
+    return Kernel(cache.entry("kernels", parts, lambda folder: _gather(parts, folder)), arch)
 
 
-def open_packages(packages: Sequence[Path], cache: Cache) -> Kernel:
+def open_packages(packages: Sequence[Path], cache: Cache, arch: Arch) -> Kernel:
     def unpack(folder: Path) -> None:
         root = folder / "root"
         root.mkdir()
@@ -88,22 +87,23 @@ def open_packages(packages: Sequence[Path], cache: Cache) -> Kernel:
             with progress.step(f"Unpacking {package.name}"):
                 _extract(package, root)
         images = {
-            image_release(image): image
+            arch.image_release(image): image
             for pattern in _IMAGES
             for image in root.glob(pattern)
             if image.is_file()
         }
         images.pop(None, None)
         if len(images) != 1:
+            names = ", ".join(package.name for package in packages)
             raise InputError(
-                f"there are {len(images) or 'no'} x86-64 kernels in {', '.join(p.name for p in packages)}",
+                f"there are {len(images) or 'no'} {arch.title} kernels in {names}",
                 "name the package that has the image, or a folder with the packages of one kernel",
             )
         [image] = images.values()
-        _gather(_parts(image, image.parent, root), folder)
+        _gather(_parts(image, image.parent, root, arch), folder)
         shutil.rmtree(root)
 
-    return Kernel(cache.entry("kernels", {"packages": list(map(file_digest, packages))}, unpack))
+    return Kernel(cache.entry("kernels", {"packages": packages}, unpack), arch)
 
 
 def _extract(package: Path, root: Path) -> None:

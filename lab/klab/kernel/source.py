@@ -10,7 +10,9 @@ from pathlib import Path
 from klab.core import process, progress
 from klab.core.cache import Cache
 from klab.core.digests import file_digest
+from klab.core.versions import Version, dotted, tree_version
 from klab.errors import InputError, StepError
+from klab.kernel.arch import DEFAULT_ARCH
 
 DISTRIBUTION_SOURCE = Path("/usr/src/linux-source-6.12.tar.xz")
 
@@ -18,14 +20,18 @@ DISTRIBUTION_SOURCE = Path("/usr/src/linux-source-6.12.tar.xz")
 NOT_SOURCE_MARK = ".klab-output"
 
 # Kbuild refuses to build out of a tree that holds one of these.
-_SIGNS_OF_A_BUILD = (".config", "include/config", "arch/x86/include/generated")
+_SIGNS_OF_A_BUILD = (".config", "include/config", f"arch/{DEFAULT_ARCH.folder}/include/generated")
 
 
 @dataclass(frozen=True)
 class Source:
     tree: Path
     identity: str
-    version: str
+    version: Version
+
+    @property
+    def release(self) -> str:
+        return dotted(self.version)
 
 
 def open_source(path: Path, cache: Cache) -> Source:
@@ -40,13 +46,12 @@ def open_source(path: Path, cache: Cache) -> Source:
     return Source(tree, identity, version_of(tree, path))
 
 
-def version_of(tree: Path, named: Path) -> str:
-    if not (tree / "Kconfig").is_file() or not (tree / "init/main.c").is_file():
+def version_of(tree: Path, named: Path) -> Version:
+    if not (version := tree_version(tree)) or not (tree / "init/main.c").is_file():
         raise InputError(
             f"{named} is not a Linux source tree", "--source takes a whole tree or its tarball, not headers"
         )
-    makefile = (tree / "Makefile").read_text()
-    return ".".join(re.findall(r"^(?:VERSION|PATCHLEVEL|SUBLEVEL) = (\d+)$", makefile, re.MULTILINE))
+    return version
 
 
 def _tree_fingerprint(tree: Path, cache: Cache) -> str:
@@ -82,7 +87,10 @@ def _clean_copy(tree: Path, identity: str, cache: Cache) -> Path:
             log = folder / "copy.log"
             process.run(["cp", "--archive", "--reflink=auto", tree, folder / "linux"], log)
             process.run(["chmod", "-R", "u+w", folder / "linux"], log)
-            process.run(["make", "-C", folder / "linux", "ARCH=x86_64", "KBUILD_OUTPUT=", "mrproper"], log)
+            process.run(
+                ["make", "-C", folder / "linux", f"ARCH={DEFAULT_ARCH.name}", "KBUILD_OUTPUT=", "mrproper"],
+                log,
+            )
             if (tree / "debian").is_dir():  # mrproper removes it, and configs name keys in it
                 shutil.copytree(tree / "debian", folder / "linux/debian", symlinks=True, dirs_exist_ok=True)
 

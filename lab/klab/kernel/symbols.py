@@ -2,10 +2,11 @@
 
 import re
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 
-from klab.core import process
 from klab.kernel.built import Kernel
+from klab.kernel.elf import elf_symbols
 
 # What LTO, cloning and function splitting add to a function's name.
 _COMPILER_SUFFIX = re.compile(r"\.(?:llvm\.\d+|cold|part|isra|constprop|specialized|\d+)\b")
@@ -28,9 +29,7 @@ def code_symbols(kernel: Kernel) -> list[Symbol]:
 
 def function_sizes(kernel: Kernel) -> Counter[tuple[str, int]]:
     """Of vmlinux: how many functions have each name and size."""
-    listing = process.output_of(["nm", "--print-size", "--no-sort", kernel.vmlinux])
-    rows = re.findall(r"^\w+ (\w+) [tT] (?!__pfx_)(\S+)", listing, re.MULTILINE)
-    return Counter((source_name(name), int(size, 16)) for size, name in rows)
+    return Counter((source_name(s.name), s.size) for s in elf_symbols(kernel.vmlinux) if s.is_function)
 
 
 def function_bytes(kernel: Kernel) -> int:
@@ -40,7 +39,11 @@ def function_bytes(kernel: Kernel) -> int:
 def parse_symbols(listing: str) -> list[Symbol]:
     """The code of a System.map or of /proc/kallsyms, in address order."""
     rows = re.findall(r"^([0-9a-f]{16}) [tTwW] (\S+)", listing, re.MULTILINE)
-    named = sorted((int(address, 16), name) for address, name in rows)
+    return with_ends((int(address, 16), name) for address, name in rows)
+
+
+def with_ends(addresses: Iterable[tuple[int, str]]) -> list[Symbol]:
+    named = sorted(addresses)
     starts = sorted({start for start, _ in named})
     ends = dict(zip(starts, [*starts[1:], *starts[-1:]], strict=True))
     return [Symbol(name, start, ends[start]) for start, name in named]

@@ -9,11 +9,15 @@ from pathlib import Path
 import msgspec
 
 from klab.core.cache import Cache, Recipe
+from klab.errors import InputError
 from klab.guest.report import CONSOLE
 from klab.guest.sample import Sample
 from klab.guest.subject import Subject
 from klab.guest.workload import Job
+from klab.machines.hardware import Hardware
 from klab.machines.host_state import HostState
+
+RECORDING = "recording"
 
 
 @dataclass(frozen=True)
@@ -29,7 +33,7 @@ class Run:
 
 
 @dataclass(frozen=True)
-class Plan:
+class RunPlan:
     """How to run one job on one subject, for any seed."""
 
     recipe: Recipe
@@ -45,14 +49,11 @@ class Plan:
 
 class Machine(ABC):
     cache: Cache
+    hardware = Hardware()  # of a guest. A real machine is what it is, and leaves the default
 
     @property
     def repeatable(self) -> bool:
         """Whether a run is independent of the host, so that runs may overlap and be kept for good."""
-        return False
-
-    @property
-    def has_disk(self) -> bool:
         return False
 
     def host_state(self) -> HostState | None:
@@ -63,8 +64,19 @@ class Machine(ABC):
     def describe(self) -> str: ...
 
     @abstractmethod
-    def plan(self, subject: Subject, job: Job) -> Plan:
+    def plan(self, subject: Subject, job: Job) -> RunPlan:
         """Raises now for whatever would make every boot fail."""
+
+    def with_hardware(self, hardware: Hardware) -> "Machine":
+        raise InputError(f"{self.describe()} cannot be given other CPUs or devices")
+
+    def tracing(self, load_generator: bool) -> "Machine":
+        """One whose runs hold a `tracer.Trace`, with or without the kernel's work for the load generator."""
+        raise InputError(f"{self.describe()} cannot trace a kernel; only the emulator can")
+
+    def record(self, subject: Subject, job: Job, start: str, stop: str, file: str) -> Path:
+        """Runs the load between two shell commands. The folder that it returns has `file` as RECORDING."""
+        raise InputError(f"{self.describe()} cannot record a run; only the emulator can")
 
     @contextmanager
     def in_use(self) -> Iterator[None]:

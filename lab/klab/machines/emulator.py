@@ -7,23 +7,21 @@ from typing import Final, Literal
 
 from klab.core import progress
 from klab.core.cache import Cache
-from klab.core.tools import qemu_version
 from klab.errors import InputError
 from klab.guest.sample import Sample
 from klab.guest.subject import Subject
 from klab.guest.workload import Job, command_job
+from klab.kernel.arch import DEFAULT_ARCH, Arch
 from klab.kernel.built import Kernel
 from klab.kernel.symbols import Symbol, code_symbols, parse_symbols
 from klab.machines import tracer
-from klab.machines.base import Machine, Plan
+from klab.machines.base import RECORDING, Machine, RunPlan
 from klab.machines.hardware import DEFAULT_TIMEOUT_SECONDS, Hardware
-from klab.machines.qemu import NO_APIC_TIMER, Guest, make_guest
+from klab.machines.qemu import NO_APIC_TIMER, Guest, make_guest, qemu_version
 
-CPU = "Skylake-Server"
 ICACHE_KIB: Final = 32
 MODULE_SYMBOLS = "module-symbols"
 MODULES = "modules"
-RECORDING = "recording"
 
 _LIST_SYMBOLS = f"! grep -q . /proc/modules || grep '\\[' /proc/kallsyms >{MODULE_SYMBOLS}"
 _LIST_MODULES = {
@@ -41,29 +39,36 @@ class Emulator(Machine):
     data_cache: bool = False
     detail: Literal["edges", "stacks"] | None = None
     detail_with_load_generator: bool = False
-    user_code: bool = False  # counts as the kernel's
-    cpu: str = CPU
+    user_code: bool = False  # count user space as if it were the kernel
+    arch: Arch = DEFAULT_ARCH
+    cpu: str = ""  # in place of the architecture's default
     icache_kib: Literal[8, 16, 32, 64, 128] = ICACHE_KIB
 
     @property
     def repeatable(self) -> bool:
-        """Devices answer in the host's time."""
+        """A virtio device is served by the host, so its timing differs from run to run."""
         return not self.hardware.has_devices
 
     @property
-    def has_disk(self) -> bool:
-        return self.hardware.disk
+    def _cpu(self) -> str:
+        return self.cpu or self.arch.cpu
+
+    def with_hardware(self, hardware: Hardware) -> "Emulator":
+        return replace(self, hardware=hardware)
+
+    def tracing(self, load_generator: bool) -> "Emulator":
+        return replace(self, detail="edges", detail_with_load_generator=load_generator)
 
     def describe(self) -> str:
         simulated = ", with a data cache and TLB" if self.data_cache else ""
         simulated += f", a {self.icache_kib} KiB i-cache" if self.icache_kib != ICACHE_KIB else ""
-        return f"QEMU {qemu_version()} (TCG), {self.cpu}, {self.hardware.describe()}{simulated}"
+        return f"QEMU {qemu_version(self.arch)} (TCG), {self._cpu}, {self.hardware.describe()}{simulated}"
 
     def arguments(self) -> list[str]:
         # With icount, guest time is a count of instructions. An idle guest skips ahead, unless it may
         # be waiting for a device.
         icount = f"shift=0,sleep={'off' if self.repeatable else 'on'}"
-        return ["-accel", "tcg", "-cpu", self.cpu, "-icount", icount, "-rtc", "base=2020-01-01,clock=vm"]
+        return ["-accel", "tcg", "-cpu", self._cpu, "-icount", icount, "-rtc", "base=2020-01-01,clock=vm"]
 
     def guest(
         self, subject: Subject, job: Job, afterwards: str, around: tuple[str, str] | None = None
@@ -79,7 +84,7 @@ class Emulator(Machine):
             around_load=around,
         )
 
-    def plan(self, subject: Subject, job: Job) -> Plan:
+    def plan(self, subject: Subject, job: Job) -> RunPlan:
         # Calibrating the APIC timer takes the emulator longer than most loads. One CPU can tick without it,
         # but a profile should hold the timer code that real machines run.
         if self.hardware.vcpus == 1 and self.detail != "edges":
@@ -92,8 +97,8 @@ class Emulator(Machine):
             "user-code": self.user_code,
         }
         switches = [*(f"{name}=on" for name, on in asked.items() if on), f"icache-kib={self.icache_kib}"]
-        plugin = ",".join([str(tracer.plugin(self.cache)).replace(",", ",,"), *switches])
-        regions = tracer.region_map(self.symbols(guest.kernel), self.cache)
+        plugin = ",".join([str(tracer.plugin(self.arch, self.cache)).replace(",", ",,"), *switches])
+        regions = tracer.region_map(self.symbols(guest.kernel), self.arch, self.cache)
 
         def boot(folder: Path, seed: int) -> Sample:
             (folder / tracer.MAP).symlink_to(regions)
@@ -104,10 +109,9 @@ class Emulator(Machine):
             return report.counted(seed, windows.windows, windows.kaslr_slide)
 
         traced = [Path(plugin).parent.name, switches, regions.parent.name]
-        return Plan({**guest.recipe(), "machine": self.arguments(), "tracer": traced}, boot)
+        return RunPlan({**guest.recipe(), "machine": self.arguments(), "tracer": traced}, boot)
 
     def record(self, subject: Subject, job: Job, start: str, stop: str, file: str) -> Path:
-        """Runs the load between two shell commands, untraced. The folder has `file` as RECORDING."""
         guest = self.guest(subject, job, f"gzip -1 <{file} >{RECORDING}", (start, stop))
 
         def boot(folder: Path) -> None:
@@ -121,7 +125,7 @@ class Emulator(Machine):
         """Debian's packages have no System.map, so such a kernel is booted once to list its own symbols."""
         if kernel.system_map.exists():
             return code_symbols(kernel)
-        plain = replace(self, hardware=Hardware())
+        plain = self.with_hardware(Hardware())
         guest = plain.guest(
             Subject(kernel.release, kernel, ("nokaslr", NO_APIC_TIMER)),
             command_job(":", []),
@@ -133,7 +137,7 @@ class Emulator(Machine):
                 report = guest.boot(folder, plain.arguments())
             (folder / "System.map").write_bytes(gzip.decompress(report.file("symbols.gz")))
 
-        folder = self.cache.entry("surveys", {"kernel": guest.recipe()["kernel"]}, survey)
+        folder = self.cache.entry("surveys", {"kernel": kernel.image}, survey)
         if not (symbols := parse_symbols((folder / "System.map").read_text())):
             raise InputError(f"Linux {kernel.release} has no kallsyms", "put its System.map beside the image")
         return symbols

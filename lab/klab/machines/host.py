@@ -10,14 +10,14 @@ from klab.core import process
 from klab.core.cache import Cache
 from klab.core.resources import GUEST_SCRIPTS
 from klab.errors import InputError
+from klab.guest.file_system import workload_root
 from klab.guest.native import protect_host
 from klab.guest.report import ARCHIVE, CONSOLE, GuestReport
-from klab.guest.root import workload_root
 from klab.guest.sample import Sample
 from klab.guest.scripts import Overlay, settings_script, workload_scripts
 from klab.guest.subject import Subject
 from klab.guest.workload import Job
-from klab.machines.base import Machine, Plan
+from klab.machines.base import Machine, RunPlan
 from klab.machines.host_state import HostState, read_host_state
 from klab.machines.private_logs import private_logs
 
@@ -48,7 +48,7 @@ class Host(Machine):
     def host_state(self) -> HostState | None:
         return read_host_state(self.shell("sh"))
 
-    def plan(self, subject: Subject, job: Job) -> Plan:
+    def plan(self, subject: Subject, job: Job) -> RunPlan:
         if subject.changes_system:
             raise InputError(
                 f"klab would have to reboot or change {self.describe()} to measure {subject.name}",
@@ -58,7 +58,7 @@ class Host(Machine):
             )
         return self.plan_sandbox(subject, job)
 
-    def plan_sandbox(self, subject: Subject, job: Job) -> Plan:
+    def plan_sandbox(self, subject: Subject, job: Job) -> RunPlan:
         if subject.cgroup:
             raise InputError(
                 "--cgroup is for guests; on a host the workload stays in the cgroup of its login"
@@ -88,5 +88,5 @@ class Host(Machine):
             finally:
                 (folder / "root.tar").unlink(missing_ok=True)
 
-        recipe = {"root": root.parent.name, "overlay": overlay.recipe(), "job": [job.workload, job.load]}
-        return Plan({**recipe, "machine": self.describe()}, run)
+        recipe = {"root": root.parent.name, "overlay": overlay, "job": [job.workload, job.load]}
+        return RunPlan({**recipe, "machine": self.describe()}, run)

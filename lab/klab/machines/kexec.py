@@ -13,8 +13,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from klab.core import process, progress
-from klab.core.cache import Recipe
-from klab.core.digests import file_digest
 from klab.core.interruption import interrupted_by
 from klab.core.redact import boot_line_recipe
 from klab.core.resources import GUEST_SCRIPTS
@@ -25,7 +23,7 @@ from klab.guest.sample import Sample
 from klab.guest.subject import Subject
 from klab.guest.workload import Job
 from klab.kernel.built import Kernel
-from klab.machines.base import Plan
+from klab.machines.base import RunPlan
 from klab.machines.host import Host
 from klab.machines.private_logs import private_logs
 
@@ -37,10 +35,6 @@ _LIST_FIREWALL_RULES = """PATH=$PATH:/usr/sbin:/sbin
 _FIREWALL_MODULE = re.compile(r"nf_|nft_|xt_|x_tables|ip6?_tables")
 
 
-def _identity(kernel: Kernel) -> Recipe:
-    return {"kernel": file_digest(kernel.image), "modules": list(map(file_digest, kernel.modules()))}
-
-
 @dataclass(frozen=True)
 class KexecHost(Host):
     def describe(self) -> str:
@@ -49,7 +43,7 @@ class KexecHost(Host):
     def host_state(self) -> None:
         return None
 
-    def plan(self, subject: Subject, job: Job) -> Plan:
+    def plan(self, subject: Subject, job: Job) -> RunPlan:
         if not (kernel := subject.kernel):
             raise InputError("name a kernel to boot", "or measure the host's own without --kexec")
         self._require_mountable(kernel)
@@ -66,7 +60,7 @@ class KexecHost(Host):
             return sample
 
         boot_line = boot_line_recipe(" ".join(subject.boot))
-        return Plan({**sandboxed.recipe, **_identity(kernel), "boot line": boot_line}, boot)
+        return RunPlan({**sandboxed.recipe, "kernel": kernel.digest, "boot line": boot_line}, boot)
 
     @contextmanager
     def in_use(self) -> Iterator[None]:
@@ -146,7 +140,7 @@ class KexecHost(Host):
                 payload.add(folder / "modules", "modules")
             (folder / "modules").unlink()
 
-        return self.cache.entry("payloads", _identity(kernel), fill) / "payload"
+        return self.cache.entry("payloads", {"kernel": kernel.digest}, fill) / "payload"
 
     def _ask(self, script: str, *arguments: str) -> str:
         return process.output_of(self.shell(script, *arguments)).strip()

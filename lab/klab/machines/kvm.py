@@ -5,15 +5,16 @@ from pathlib import Path
 
 from klab.core import process
 from klab.core.cache import Cache
-from klab.core.tools import BOOT_NEEDS, QEMU, qemu_version, require
+from klab.core.tools import require
 from klab.errors import InputError, StepError
 from klab.guest.sample import Sample
 from klab.guest.subject import Subject
 from klab.guest.workload import Job
-from klab.machines.base import Machine, Plan
-from klab.machines.hardware import Hardware
+from klab.kernel.arch import DEFAULT_ARCH
+from klab.machines.base import Machine, RunPlan
+from klab.machines.hardware import DEFAULT_TIMEOUT_SECONDS, Hardware
 from klab.machines.host_state import HostState, read_host_state
-from klab.machines.qemu import make_guest
+from klab.machines.qemu import boot_needs, make_guest, qemu_version
 
 _ARGUMENTS = ["-accel", "kvm", "-cpu", "host"]
 _FIRMWARE_SECONDS = 5
@@ -22,41 +23,29 @@ _FIRMWARE_SECONDS = 5
 @dataclass(frozen=True)
 class Kvm(Machine):
     cache: Cache
-    hardware: Hardware
-    timeout_seconds: float
-
-    @property
-    def has_disk(self) -> bool:
-        return self.hardware.disk
+    hardware: Hardware = Hardware()  # noqa: RUF009
+    timeout_seconds: float = DEFAULT_TIMEOUT_SECONDS
 
     def describe(self) -> str:
-        return f"QEMU {qemu_version()} (KVM), {self.hardware.describe()}"
+        return f"QEMU {qemu_version(DEFAULT_ARCH)} (KVM), {self.hardware.describe()}"
 
     def host_state(self) -> HostState:
         return read_host_state()
 
-    def plan(self, subject: Subject, job: Job) -> Plan:
+    def plan(self, subject: Subject, job: Job) -> RunPlan:
         guest = make_guest(subject, job, self.hardware, self.cache, timed=True, timeout=self.timeout_seconds)
 
         def boot(folder: Path, seed: int) -> Sample:
             return guest.boot(folder, _ARGUMENTS).timed(seed)
 
-        return Plan({**guest.recipe(), "machine": _ARGUMENTS}, boot)
+        return RunPlan({**guest.recipe(), "machine": _ARGUMENTS}, boot)
 
 
 def require_kvm() -> None:
     """Nested machines often have a /dev/kvm that opens and runs nothing, so the firmware has to run."""
-    require(BOOT_NEEDS)
-    firmware = [
-        QEMU,
-        *_ARGUMENTS,
-        "-nodefaults",
-        "-display",
-        "none",
-        "-no-reboot",
-        "-boot",
-        "reboot-timeout=0",
-    ]
+    require(boot_needs(DEFAULT_ARCH))
+    qemu = [DEFAULT_ARCH.qemu.name, *_ARGUMENTS, "-nodefaults", "-display", "none"]
+    firmware = [*qemu, "-no-reboot", "-boot", "reboot-timeout=0"]
     try:
         process.output_of(["timeout", str(_FIRMWARE_SECONDS), *firmware])
     except StepError as error:

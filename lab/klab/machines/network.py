@@ -11,8 +11,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from klab.core.cache import Cache
+from klab.guest.file_system import host_search_path
 from klab.guest.native import protect_host
-from klab.guest.root import host_search_path
 from klab.guest.workload import Job
 
 GUEST_SETUP = ["ip address add 10.0.2.15/24 dev eth0", "ip link set eth0 up"]

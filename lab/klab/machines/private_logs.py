@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from klab.core import process
-from klab.core.redact import logged_boot_lines, masked_text
+from klab.core.redact import BOOT_LINES_IN_USE, logged_boot_lines, masked_text
 from klab.errors import Error
 from klab.guest.report import ARCHIVE, CONSOLE
 
@@ -16,6 +16,7 @@ def private_logs(folder: Path, boot_line: str) -> Iterator[None]:
         # The console also has what the kernel's config adds to the line.
         return masked_text(text, " ".join([boot_line, *logged_boot_lines(console)]))
 
+    BOOT_LINES_IN_USE.add(boot_line)
     failure = None
     try:
         yield

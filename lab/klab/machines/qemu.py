@@ -1,5 +1,6 @@
 """Boots a guest in QEMU. The emulator and KVM differ only in the arguments that they add."""
 
+import functools
 import re
 import shutil
 import time
@@ -9,25 +10,25 @@ from pathlib import Path
 
 from klab.core import process
 from klab.core.cache import Cache, Recipe
-from klab.core.digests import file_digest
 from klab.core.redact import boot_line_recipe
 from klab.core.textfile import MIB
-from klab.core.tools import BOOT_NEEDS, MKE2FS, QEMU, qemu_version, require
+from klab.core.tools import BUSYBOX, MKE2FS, Need, require
 from klab.errors import InputError, StepError
+from klab.guest.file_system import workload_root
 from klab.guest.initramfs import append_archive, module_overlay, root_archive
 from klab.guest.report import ARCHIVE, CONSOLE, GuestReport
-from klab.guest.root import workload_root
 from klab.guest.scripts import Overlay, audit_overlay, settings_script, workload_scripts
 from klab.guest.subject import Subject
 from klab.guest.workload import Job
+from klab.kernel.arch import Arch
 from klab.kernel.built import Kernel
 from klab.machines import network
 from klab.machines.hardware import Hardware
 from klab.machines.private_logs import private_logs
 
 # On one CPU, the kernel would otherwise patch out the lock prefixes that every real server pays for.
-# The self-tests of ciphers go on long after the boot.
-BOOT_LINE = "console=ttyS0 earlyprintk=ttyS0 panic=-1 log_buf_len=1M noreplace-smp cryptomgr.notests"
+# The crypto self-tests would still be running during the load.
+BOOT_LINE = "console={0} earlyprintk={0} panic=-1 log_buf_len=1M noreplace-smp cryptomgr.notests"
 NO_APIC_TIMER = "nolapic_timer"
 
 _DISK_SIZE = "4G"  # sparse
@@ -46,6 +47,15 @@ _JOIN_CGROUP = [
 ]
 
 
+def boot_needs(arch: Arch, disk: bool = False) -> list[Need]:
+    return [arch.qemu, BUSYBOX, Need("cpio", "cpio"), Need("gcc", "gcc"), *([MKE2FS] if disk else [])]
+
+
+@functools.cache
+def qemu_version(arch: Arch) -> str:
+    return process.output_of([arch.qemu.name, "--version"]).partition("version ")[2].split()[0]
+
+
 @dataclass(frozen=True)
 class Guest:
     """All that a boot needs but its seed."""
@@ -61,12 +71,12 @@ class Guest:
 
     def recipe(self) -> Recipe:
         return {
-            "qemu": qemu_version(),
+            "qemu": qemu_version(self.kernel.arch),
             "hardware": self.hardware,
-            "kernel": file_digest(self.kernel.image),
+            "kernel": self.kernel.image,
             "boot line": boot_line_recipe(self.boot_line),
             "root": self.root.parent.name,
-            "overlay": self.overlay.recipe(),
+            "overlay": self.overlay,
             "job": [self.job.workload, self.job.load],
         }
 
@@ -89,7 +99,14 @@ class Guest:
         # Without ACPI, a kernel finds only the first core of each socket.
         config = self.kernel.known_config()
         sockets = f",sockets={hardware.vcpus}" if config and not config.enabled("ACPI") else ""
-        command = [*self.launcher, QEMU, *arguments, "-nodefaults", "-smp", f"{hardware.vcpus}{sockets}"]
+        command = [
+            *self.launcher,
+            self.kernel.arch.qemu.name,
+            *arguments,
+            "-nodefaults",
+            "-smp",
+            f"{hardware.vcpus}{sockets}",
+        ]
         command += ["-m", str(hardware.memory_mib)]
         command += ["-display", "none", "-serial", "stdio", "-serial", f"file:{ARCHIVE}", "-no-reboot"]
         command += ["-kernel", str(self.kernel.image), "-initrd", "initramfs", "-append", self.boot_line]
@@ -107,7 +124,10 @@ class Guest:
         online = len(re.findall(r"^processor", report["cpuinfo"], re.MULTILINE))
         if online != hardware.vcpus and not re.search(r"\b(maxcpus|nr_cpus|nosmp)\b", self.boot_line):
             raise StepError(f"the kernel started {online} of {hardware.vcpus} vCPUs", "check CONFIG_NR_CPUS")
-        asked = set(self.boot_line.split()) - {*BOOT_LINE.split(), NO_APIC_TIMER}
+        asked = set(self.boot_line.split()) - {
+            *BOOT_LINE.format(self.kernel.arch.console).split(),
+            NO_APIC_TIMER,
+        }
         if ignored := " ".join(sorted(asked - set(report["cmdline"].split()))):
             raise StepError(f"the kernel did not get {ignored}", "check CONFIG_CMDLINE_OVERRIDE")
         return report
@@ -127,7 +147,7 @@ def make_guest(
     """Shell text: `afterwards` adds files to the report, and `around_load` runs before and after a load."""
     if not subject.kernel:
         raise InputError("name a kernel to boot", "or measure the running one with --machine local")
-    require([*BOOT_NEEDS, *[MKE2FS] * hardware.disk])
+    require(boot_needs(subject.kernel.arch, hardware.disk))
     if hardware.net and not (job.workload.port and job.kind == "server"):
         raise InputError(f"--net needs a server with a `port`, which {job.name} is not")
     options = job.options | hardware.options()
@@ -135,8 +155,8 @@ def make_guest(
     options |= {"CGROUPS": ""} if subject.cgroup else {}
     modules, audit = module_overlay(subject, options, cache), audit_overlay(subject)
     devices = ["for module in /boot/modules/*.ko; do insmod $module; done"] if modules.files else []
-    devices += ["mount -t ext4 /dev/vda /data"] * hardware.disk
-    devices += network.GUEST_SETUP * hardware.net
+    devices += ["mount -t ext4 /dev/vda /data"] if hardware.disk else []
+    devices += network.GUEST_SETUP if hardware.net else []
     devices.append(_WAIT_UNTIL_IDLE)
     devices += _JOIN_CGROUP if subject.cgroup else []
     texts = workload_scripts(job, timed, hardware.disk) | audit.texts
@@ -152,7 +172,7 @@ def make_guest(
         raise InputError(
             f"{job.name}'s files do not fit in the guest's memory", f"give --memory {needed} or more"
         )
-    boot_line = " ".join([BOOT_LINE, *subject.boot])
+    boot_line = " ".join([BOOT_LINE.format(subject.kernel.arch.console), *subject.boot])
     overlay = Overlay(texts, modules.files | audit.files)
     launcher = network.host_protection(cache) if hardware.net else ()
     return Guest(subject.kernel, job, hardware, boot_line, root, overlay, timeout, launcher)

@@ -11,26 +11,17 @@ from klab.cli.command import CommandGroup
 from klab.cli.options import FILE, PATH, allow_option, device_options, format_option, workload_option
 from klab.core.cache import Cache
 from klab.core.outputs import claim_folder, paths_among
-from klab.errors import InputError
-from klab.kernel.config import parse_config
-from klab.kernel.source import NOT_SOURCE_MARK
 from klab.machines.hardware import Hardware
 from kpgo.cli.options import (
-    Target,
-    given_files,
     kernel_options,
     profile_output_options,
-    split_weight,
     tool_options,
-    training_jobs,
     training_options,
     validate_option,
-    validation_jobs,
     validation_options,
     virtio_option,
 )
-from kpgo.methods.trials import Trial
-from kpgo.profile.model import Profile, Training
+from kpgo.pipeline.request import BuildRequest, KernelRequest, TrainRequest, split_weight, validation_jobs
 
 _KERNEL_HELP = "The kernel that runs: a folder from `kpgo instrument`, or a vmlinux."
 _OUTPUT_FOLDER = click.Path(file_okay=False, path_type=Path)
@@ -65,7 +56,7 @@ main.add_command(cache)
     help="Also build a config that was made for GCC with GCC.  [default: unless --stock is given]",
 )
 @click.option(
-    "--dry-run", is_flag=True, help="Stop after the changes to the config, and the time and disk needed."
+    "--dry-run", is_flag=True, help="Print the plan, with the time and disk that it needs, and stop."
 )
 @click.option(
     "--output",
@@ -74,21 +65,16 @@ main.add_command(cache)
     show_default=True,
     help="Receives both kernels, the profile and the reports.",
 )
-def build(**options: Any) -> None:
+def build(output: Path, dry_run: bool, **options: Any) -> None:
     """Build a kernel that is optimized for a workload, and compare it with the baseline."""
-    if not (options["workloads"] or options["profile"]):
+    request = BuildRequest(**options)
+    if not (request.workloads or request.profile):
         raise click.UsageError("give --workload, or --profile")
-    if options["allow"] and not options["advise"]:
+    if request.allow and not request.advise:
         raise click.UsageError("--allow needs --advise")
-    from kpgo.pipeline.build import build_and_validate
-    from kpgo.pipeline.request import Request
-    from kpgo.profile.stored import read_profile
+    from kpgo.cli import building
 
-    profile = read_profile(options["profile"]) if options["profile"] else None
-    request = Request.of(options, profile)
-    build_and_validate(request, profile)
-    if (output := request.steps.output) and not options["dry_run"]:
-        click.echo(f"Kernel: {output.path / 'optimized/bzImage'}\nReport: {output.path / 'report.html'}")
+    building.build(request, None if dry_run else output)
 
 
 @main.command()
@@ -110,26 +96,14 @@ def build(**options: Any) -> None:
     help="The percent of kernel instructions that it must save.",
 )
 @click.option("--output", type=_OUTPUT_FOLDER, help="Keep the kernels and the reports, as `kpgo build` does.")
-def check(min_match: float, min_gain: float, **options: Any) -> None:
+def check(min_match: float, min_gain: float, output: Path | None, **options: Any) -> None:
     """Say whether a profile still fits a source, and still gains. Exits with 1 where it does not.
 
     Without --config, the config is the one that the profile was trained with.
     """
-    from kpgo.pipeline.build import build_and_validate
-    from kpgo.pipeline.request import Request
-    from kpgo.profile.stored import read_profile
-    from kpgo.validate.limits import Limits
+    from kpgo.cli import building
 
-    profile = read_profile(options["profile"])
-    if not options["config"]:
-        if not profile.origin.config:
-            raise InputError(f"{options['profile']} does not hold its config", "give --config")
-        options["stored_config"] = parse_config(
-            profile.origin.config, f"the config in {options['profile'].name}"
-        )
-    if not (request := Request.of(options, profile)).must_gain:
-        raise InputError("the profile names no built-in workload", "say with --workload what must gain")
-    build_and_validate(request, profile, Limits(min_match, min_gain))
+    building.check(BuildRequest(**options), output, min_match, min_gain)
 
 
 @main.command()
@@ -145,11 +119,12 @@ def check(min_match: float, min_gain: float, **options: Any) -> None:
 @click.option("--source", type=PATH, help="Where the source is now.  [default: where it was]")
 def package(folder: Path, formats: tuple[str, ...], source: Path | None) -> None:
     """Make image, headers and debug packages of a build's kernel, in its folder. Nothing is installed."""
+    from klab.machines.emulator import Emulator
     from kpgo.ship.output import Built
     from kpgo.ship.package import make_packages
 
     built = Built.open(folder)
-    packaged = make_packages(built, list(dict.fromkeys(formats)), source)
+    packaged = make_packages(built, list(dict.fromkeys(formats)), source, Emulator(Cache.default()))
     click.echo("".join(f"{path}\n" for path in packaged.files), nl=False)
     same = "bit for bit" if packaged.identical else "in its source and in the size of every function"
     click.echo(f"Release: {built.report.release}, the same as the validated kernel {same}")
@@ -174,20 +149,11 @@ def export_(folder: Path, output: Path) -> None:
 @click.option("--output", required=True, type=_OUTPUT_FOLDER, help="A new folder.")
 def instrument(output: Path, **options: Any) -> None:
     """Build a kernel to train on your own machine. It is not installed."""
-    claimed = claim_folder(output)
-    target = Target.of(options)
-    target.require_tools([])
-    from kpgo import methods
-    from kpgo.methods import binary, training
+    from kpgo.cli import training
 
-    kbuild, configured = target.configure([])
-    kernel = training.training_kernel(methods.METHODS[target.method], kbuild, configured.path, target.probes)
-    output = claimed.write(kernel.copy_to)
-    (output / NOT_SOURCE_MARK).touch()
-    if target.probes:
-        (output / binary.OWN_PROBES).write_text("".join(f"{probe}\n" for probe in target.probes))
+    kernel = training.instrument(KernelRequest(**options), claim_folder(output))
     click.echo(
-        f"Kernel: {output / 'bzImage'}\nOnce it runs: kpgo train --kernel {output} --seconds 60 -o FILE"
+        f"Kernel: {kernel.image}\nOnce it runs: kpgo train --kernel {kernel.folder} --seconds 60 -o FILE"
     )
 
 
@@ -205,49 +171,24 @@ def instrument(output: Path, **options: Any) -> None:
 @click.pass_context
 def train(context: click.Context, /, output: Path, force: bool, **options: Any) -> None:
     """Take a profile: of workloads in the emulator, or of all that a real machine does."""
-    for_hardware = {"kernel", "host", "ssh_config", "seconds", "command", "name"}
-    for option in context.command.params:
-        given = context.get_parameter_source(option.name or "") != click.core.ParameterSource.DEFAULT
-        if given and option.name in options and (option.name in for_hardware) != bool(options["kernel"]):
-            relation = "does not go with" if options["kernel"] else "needs"
-            raise click.UsageError(f"{option.opts[0]} {relation} --kernel")
+    from kpgo.cli import training
     from kpgo.profile import stored
 
-    claimed = stored.claim(output, given_files(options), force)
-    profile = _train_on_hardware(options, output) if options["kernel"] else _train_in_emulator(options)
+    for_host = {name: options.pop(name) for name in training.HostRequest._fields}
+    host = training.HostRequest(**for_host)
+    for option in context.command.params:
+        given = context.get_parameter_source(option.name or "") != click.core.ParameterSource.DEFAULT
+        if given and option.name in (options if host.kernel else for_host):
+            relation = "does not go with" if host.kernel else "needs"
+            raise click.UsageError(f"{option.opts[0]} {relation} --kernel")
+    hardware = Hardware(**{name: options.pop(name) for name in ("vcpus", "disk", "net")})
+    request = TrainRequest(**options)
+    claimed = stored.claim(output, [*request.files(), *paths_among(host)], force)
+    if host.kernel:
+        profile = training.on_host(host, host.kernel, request.timeout, output.parent)
+    else:
+        profile = training.in_emulator(request, hardware)
     click.echo(f"Profile: {claimed.write(stored.packed(profile))}")
-
-
-def _train_in_emulator(options: dict[str, Any]) -> Profile:
-    from klab.machines.emulator import Emulator
-    from kpgo import methods
-    from kpgo.methods import training
-
-    if not (weighted := training_jobs(options)):
-        raise click.UsageError("give --workload, or --kernel")
-    target, jobs = Target.of(options), [job for job, _ in weighted]
-    target.require_tools(jobs)
-    hardware = Hardware(options["vcpus"], disk=options["disk"], net=options["net"])
-    kbuild, configured = target.configure([*hardware.options(), *(s for job in jobs for s in job.options)])
-    emulator = Emulator(kbuild.cache, hardware, options["timeout"])
-    trials = [Trial(job, emulator, weight) for job, weight in weighted]
-    return training.train(methods.METHODS[target.method], kbuild, configured.path, trials, target.probes)[0]
-
-
-def _train_on_hardware(options: dict[str, Any], output: Path) -> Profile:
-    from klab.machines.host import Host
-    from kpgo.methods.binary import ProfiledKernel
-    from kpgo.methods.hardware import train_on
-
-    if bool(options["seconds"]) == bool(options["command"]):
-        raise click.UsageError("give --seconds, or --command")
-    host = Host(Cache.default(), options["timeout"], options["host"], options["ssh_config"])
-    command = options["command"] or f"sleep {options['seconds']}"
-    output.parent.mkdir(parents=True, exist_ok=True)
-    profile = train_on(host, ProfiledKernel.open(options["kernel"]), command, options["name"], output.parent)
-    # Profiles ship in packages, so they name no host, and no command, which may hold a password.
-    load = f"{options['seconds']} seconds" if options["seconds"] else "a command"
-    return msgspec.structs.replace(profile, trainings=[Training(options["name"], load, "a real machine")])
 
 
 @main.command(name="import")
@@ -306,13 +247,13 @@ def show_(profile: Path, top: int, output_format: str) -> None:
     """Say where a profile came from, what it covers, and which functions are hot."""
     from klab.pages.write import print_page
     from kpgo.profile import stored
-    from kpgo.report import show
+    from kpgo.report import profile_page
 
-    overview = show.overview(stored.read_profile(profile), top)
+    overview = profile_page.overview(stored.read_profile(profile), top)
     if output_format == "json":
         click.echo(msgspec.json.format(msgspec.json.encode(overview)))
     else:
-        print_page(show.page(overview), output_format)
+        print_page(profile_page.page(overview), output_format)
 
 
 @main.command()
@@ -320,9 +261,15 @@ def show_(profile: Path, top: int, output_format: str) -> None:
 @validate_option
 @virtio_option
 @tool_options
-def doctor(workload: tuple[str, ...], untrained: tuple[str, ...], **options: Any) -> None:
+def doctor(
+    workload: tuple[str, ...], untrained: tuple[str, ...], virtio: bool | None, **options: Any
+) -> None:
     """Name each tool that a build would lack, with its install command."""
-    target, jobs = Target.of(options), validation_jobs([*(split_weight(w)[0] for w in workload), *untrained])
-    for need in target.needs(jobs):
+    from kpgo.pipeline.target import Target
+
+    target = Target.of(KernelRequest(**options))
+    jobs = validation_jobs([*(split_weight(text)[0] for text in workload), *untrained])
+    disk = target.virtio(virtio) is not False
+    for need in target.needs(jobs, disk):
         click.echo(f"{need.name:<36}{need.locate() or 'MISSING'}")
-    target.require_tools(jobs)
+    target.require_tools(jobs, disk)

@@ -86,8 +86,9 @@ def flow_of(trace: Trace, blocks: Sequence[PlacedBlock]) -> Flow:
 def mixed(weighted: Sequence[tuple[Flow, float]]) -> Flow:
     """Each flow gets its share, however long it ran."""
     mix, total = Flow(), sum(flow.counts.total() for flow, _ in weighted)
-    for flow, share in weighted:
-        factor = share * total / (flow.counts.total() or 1)
+    weights = sum(weight for _, weight in weighted)
+    for flow, weight in weighted:
+        factor = weight / weights * total / (flow.counts.total() or 1)
         mix.counts.update({place: round(n * factor) for place, n in flow.counts.items()})
         mix.transfers.update({pair: round(n * factor) for pair, n in flow.transfers.items()})
         mix.calls.update({pair: round(n * factor) for pair, n in flow.calls.items()})

@@ -9,18 +9,17 @@ from pathlib import Path
 
 import msgspec
 
-from klab.core.tools import Llvm
-from klab.errors import VerdictError
 from klab.guest.subject import Subject
 from klab.guest.workload import Job
 from klab.kernel.built import Kernel
 from klab.kernel.config import KernelConfig
 from klab.kernel.kbuild import Kbuild, Variant
 from klab.machines import tracer
-from klab.machines.base import Run
-from klab.machines.emulator import MODULES, Emulator
+from klab.machines.base import Machine, Run
+from klab.machines.emulator import MODULES
 from kpgo.methods.base import Method
-from kpgo.methods.wrappers import placement_of, wrapped
+from kpgo.methods.placement import placement_of
+from kpgo.methods.wrappers import wrapped
 from kpgo.profile.compilers import llvm_of
 from kpgo.profile.formats import samples
 from kpgo.profile.model import Function, Origin, Profile, Training
@@ -34,19 +33,19 @@ class AutoFdo(Method):
     name = "autofdo"
     instrumented = False
     default_lto = "thin"
-    input_name = "kernel.afdo"
+    input_name = samples.SAMPLES_NAME
 
     def training_variant(self, kbuild: Kbuild, config: KernelConfig) -> Variant:
         return self._wrapped(kbuild, ["kpgo-ld"] if config.enabled("LTO") else [])
 
     def _wrapped(self, kbuild: Kbuild, parts: Sequence[str], profile: Path | None = None) -> Variant:
-        """Samples in a module are read through its line tables."""
-        return replace(wrapped(kbuild, self.name, parts, profile), strips_modules=False)
+        """Modules stay unstripped, because their line tables turn samples into source lines."""
+        return replace(wrapped(kbuild.toolchain, self.name, parts, profile), strips_modules=False)
 
     def train(
-        self, kernel: Kernel, job: Job, emulator: Emulator, origin: Origin, training: Training
+        self, kernel: Kernel, job: Job, machine: Machine, origin: Origin, training: Training
     ) -> tuple[Profile, Path]:
-        run = trace(kernel, job, emulator)
+        run = trace(kernel, job, machine)
 
         def convert(folder: Path) -> None:
             loaded = re.findall(r"^(\S+) .* 0x(\w+)", (run.folder / MODULES).read_text(), re.MULTILINE)
@@ -58,10 +57,10 @@ class AutoFdo(Method):
             (folder / self.input_name).write_bytes(data)
 
         llvm = llvm_of(origin)
-        recipe = {"run": run.folder.name, "kernel": kernel.folder.name, "llvm": llvm.version}
-        converted = emulator.cache.entry("profiles", recipe, convert) / self.input_name
+        recipe = {"run": run.folder, "kernel": kernel.digest, "llvm": llvm.version, "code": samples}
+        converted = machine.cache.entry("profiles", recipe, convert) / self.input_name
         origin = msgspec.structs.replace(origin, function_count=len(placement_of(kernel).functions))
-        return sample_profile(converted.read_bytes(), origin, training, llvm), run.console
+        return samples.sample_profile(converted.read_bytes(), origin, training, llvm), run.console
 
     def add_up(self, scaled: Sequence[tuple[Profile, float]]) -> tuple[list[Function], bytes]:
         llvm, least = llvm_of(scaled[0][0].origin), min(factor for _, factor in scaled)
@@ -87,16 +86,7 @@ class AutoFdo(Method):
         return [function for function in profile.functions if function.name in built]
 
 
-def trace(kernel: Kernel, job: Job, emulator: Emulator) -> Run:
-    """By default the trace holds the kernel's work for the server, and none for its load generator."""
-    plan = replace(emulator, detail="edges").plan(Subject("the baseline", kernel), job)
-    return plan.run(emulator.cache, TRAINING_SEED)
-
-
-def sample_profile(data: bytes, origin: Origin, training: Training, llvm: Llvm) -> Profile:
-    if not (functions := samples.functions_in(data, llvm)):
-        raise VerdictError(
-            "the profile is empty: no address maps to a source line of the kernel",
-            "vmlinux needs its debug information: check for -g0 in KCFLAGS, and that it is not stripped",
-        )
-    return Profile(method="autofdo", origin=origin, trainings=[training], functions=functions, samples=data)
+def trace(kernel: Kernel, job: Job, machine: Machine) -> Run:
+    """The trace holds the kernel's work for the server, and none for its load generator."""
+    plan = machine.tracing(load_generator=False).plan(Subject("the baseline", kernel), job)
+    return plan.run(machine.cache, TRAINING_SEED)

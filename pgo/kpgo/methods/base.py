@@ -9,7 +9,7 @@ from klab.guest.workload import Job
 from klab.kernel.built import Kernel
 from klab.kernel.config import KernelConfig
 from klab.kernel.kbuild import Kbuild, Variant
-from klab.machines.emulator import Emulator
+from klab.machines.base import Machine
 from kpgo.profile.model import Function, MethodName, Origin, Profile, Training
 
 
@@ -26,9 +26,9 @@ class Method(ABC):
 
     @abstractmethod
     def train(
-        self, kernel: Kernel, job: Job, emulator: Emulator, origin: Origin, training: Training
+        self, kernel: Kernel, job: Job, machine: Machine, origin: Origin, training: Training
     ) -> tuple[Profile, Path]:
-        """The profile of one run in the emulator, and that run's console."""
+        """The profile of one run, and that run's console."""
 
     @abstractmethod
     def add_up(self, scaled: Sequence[tuple[Profile, float]]) -> tuple[list[Function], bytes]:

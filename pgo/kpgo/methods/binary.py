@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from klab.core.digests import file_digest
 from klab.errors import InputError
 from klab.kernel.built import Kernel, unpack_module
-from kpgo.methods.instrumented import NOTES
+from kpgo.methods.function_lists import NOTES
 from kpgo.probes.listing import read_probes
 from kpgo.profile.compilers import family_and_release
 from kpgo.profile.model import MethodName, Origin, Profile

@@ -1,8 +1,6 @@
 """Clang's instrumented method: edge counters, call targets and memory sizes."""
 
-import hashlib
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from klab.core import process
@@ -10,10 +8,7 @@ from klab.kernel.kbuild import Kbuild, Variant
 from kpgo.methods.instrumented import Instrumented, worth_using
 from kpgo.methods.wrappers import own_options, trained_files
 from kpgo.profile.formats import llvm_counts
-from kpgo.profile.formats.counters import Note
 from kpgo.profile.model import Function, Profile
-
-_LISTED = re.compile(r"^Funcname=(\S+), Hash=(\d+) in building (\S+)$", re.MULTILINE)
 
 # LLVM takes the counters that make up this share as hot, and inlines there.
 _HOT_SHARE = 0.99
@@ -29,21 +24,10 @@ class Clang(Instrumented):
     input_name = "kernel.profdata"
     takes_layout = True
 
-    def notes_in(self, objects: Path, tree: Path) -> Iterator[Note]:
-        """The list does not say which functions are static, so each is noted both ways."""
-        for path in sorted(objects.rglob("*.o.functions")):
-            for name, checksum, file in _LISTED.findall(process.log_text(path)):
-                unit = file.removeprefix(f"{tree}/")
-                yield Note(_name_hash(name), unit, Function(name, "", int(checksum), compiled_in=unit))
-                yield Note(
-                    _name_hash(f"{file};{name}"), unit, Function(name, unit, int(checksum), compiled_in=unit)
-                )
-
     def write_input(self, profile: Profile, kbuild: Kbuild, path: Path) -> None:
-        assert kbuild.llvm
         text = path.with_suffix(".txt")  # from a pipe, llvm-profdata writes an empty profile
         text.write_text(llvm_counts.as_text(functions := worth_using(profile.functions)))
-        process.output_of([kbuild.llvm.tool("llvm-profdata"), "merge", "-o", path, text])
+        process.output_of([kbuild.toolchain.tool("profdata"), "merge", "-o", path, text])
         # An imported profile does not know its files, and then each file gets it.
         if all(files := {function.compiled_in for function in functions}):
             trained_files(path).write_text("".join(f"{file}\n" for file in sorted(files)))
@@ -60,7 +44,3 @@ def _raised_hot_count(functions: Sequence[Function], functions_in_kernel: int) -
     counts = sorted((count for function in functions for count in function.counts), reverse=True)
     most = max(functions_in_kernel // _FUNCTIONS_PER_HOT_COUNTER, _FEWEST_HOT_COUNTERS)
     return counts[most] if functions_in_kernel and sum(counts[:most]) < _HOT_SHARE * sum(counts) else None
-
-
-def _name_hash(name: str) -> int:
-    return int.from_bytes(hashlib.md5(name.encode(), usedforsecurity=False).digest()[:8], "little")

@@ -1,8 +1,7 @@
 """GCC's instrumented method: arc counters and every value profiler."""
 
-import os
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import groupby
 from pathlib import Path
 
@@ -13,7 +12,7 @@ from klab.kernel.built import Kernel
 from klab.kernel.kbuild import Kbuild, Variant
 from kpgo.methods.instrumented import Instrumented, worth_using
 from kpgo.profile.formats import gcov
-from kpgo.profile.formats.counters import Note, counters_of
+from kpgo.profile.formats.counters import counters_of
 from kpgo.profile.model import Function, Profile
 
 
@@ -21,11 +20,6 @@ class Gcc(Instrumented):
     name = "gcc"
     default_lto = "none"
     input_name = "gcda"
-
-    def notes_in(self, objects: Path, tree: Path) -> Iterator[Note]:
-        for path in sorted(objects.rglob("*.gcno")):
-            unit = str(path.relative_to(objects).with_suffix(""))
-            yield from notes_of_unit(gcov.read_notes(path).declarations, unit, str(tree))
 
     def write_input(self, profile: Profile, kbuild: Kbuild, path: Path) -> None:
         write_data_files(profile.functions, kbuild.source.tree, path)
@@ -42,16 +36,6 @@ def _heaviest_versions(functions: Sequence[Function]) -> list[Function]:
     """GCC takes one version of a function, where a merged profile may have several."""
     heaviest = {function.key: function for function in sorted(functions, key=lambda f: f.weight)}
     return [function for function in functions if heaviest[function.key] is function]
-
-
-def notes_of_unit(declarations: Sequence[gcov.Declaration], unit: str, tree: str) -> Iterator[Note]:
-    # GCC numbers static functions by the object's path as Kbuild spelled it, with any ".." in it.
-    files = {declaration.file.removeprefix(f"{tree}/") for declaration in declarations}
-    unit = next((file[:-2] for file in files if ".." in file and os.path.normpath(file) == f"{unit}.c"), unit)
-    for number, lines, checksum, name, file in declarations:
-        static = number != gcov.function_id(name)
-        place = file.removeprefix(f"{tree}/") if static else ""
-        yield Note(gcov.record_id(number, lines), unit, Function(name, unit, checksum, declared_in=place))
 
 
 def write_data_files(functions: Sequence[Function], tree: Path, folder: Path) -> None:
@@ -75,7 +59,7 @@ def write_data_files(functions: Sequence[Function], tree: Path, folder: Path) ->
 
 
 def _version_mark() -> bytes:
-    """GCC ignores a file that lacks its own."""
+    """GCC ignores a .gcda file that has another version mark than its own .gcno files."""
     with tempfile.TemporaryDirectory() as scratch:
         command = ["gcc", "-ftest-coverage", "-xc", "-S", "-o", "empty.s", "-"]
         process.output_of(command, stdin="void empty(void) {}", cwd=Path(scratch))

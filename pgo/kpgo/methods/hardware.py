@@ -11,8 +11,9 @@ from klab.errors import Error, InputError
 from klab.machines.host import Host
 from kpgo.methods import METHODS
 from kpgo.methods.binary import ProfiledKernel, build_id_in
+from kpgo.methods.function_lists import notes_of
 from kpgo.methods.importing import from_counters_file, from_perf_script
-from kpgo.methods.instrumented import COUNTERS_FILE, START, STOP, Instrumented, notes_of
+from kpgo.methods.instrumented import COUNTERS_FILE, START, STOP, Instrumented
 from kpgo.profile.compilers import llvm_of
 from kpgo.profile.formats.perf_script import FIELDS
 from kpgo.profile.model import Profile, Training

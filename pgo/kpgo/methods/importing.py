@@ -17,13 +17,13 @@ from klab.errors import InputError, StepError
 from klab.kernel.built import module_name
 from klab.machines.tracer import Trace
 from kpgo.methods import METHODS
-from kpgo.methods.autofdo import sample_profile
 from kpgo.methods.binary import ProfiledKernel, module_build_id
-from kpgo.methods.gcc import notes_of_unit
+from kpgo.methods.function_lists import notes_of_unit
 from kpgo.methods.instrumented import Instrumented, sum_functions
 from kpgo.profile.compilers import llvm_of
 from kpgo.profile.formats import gcov, llvm_counts, perf_script, samples
 from kpgo.profile.formats.counters import MAGIC, functions_of
+from kpgo.profile.formats.samples import sample_profile
 from kpgo.profile.model import Origin, Profile, Training
 
 IMPORTED = "imported"
@@ -37,7 +37,7 @@ _LLVM_SAMPLES = re.compile(rb".\xe4\xd0\xb1\xf4\xc9\x94\xa8\x53|[A-Za-z_][\w.]*:
 def import_profile(
     path: Path, kernel: ProfiledKernel | None, objects: Path | None, name: str, vouched: bool = False
 ) -> Profile:
-    """`vouched` is the user's word that the recording is of this kernel."""
+    """`vouched` is --same-kernel: the user knows that the recording is of this kernel."""
     training = Training(name, path.name, IMPORTED)
     origin = kernel.origin() if kernel else Origin()
     if path.is_dir():
@@ -66,7 +66,7 @@ def import_profile(
 
 @contextmanager
 def _named(path: Path) -> Iterator[None]:
-    """A tool that fails here fails on the user's file."""
+    """Reports a tool's failure as bad input, since the tool was only reading the user's file."""
     try:
         yield
     except (InputError, StepError) as error:
@@ -79,7 +79,7 @@ def _from_samples(path: Path, origin: Origin, training: Training) -> Profile:
 
 
 def _from_counters(path: Path, origin: Origin, training: Training) -> Profile:
-    as_text = [llvm_of(origin).tool("llvm-profdata"), "merge", "--text", "-o", "-"]
+    as_text = [llvm_of(origin).tool("profdata"), "merge", "--text", "-o", "-"]
     functions = sum_functions(
         [(known := llvm_counts.parse_text(process.output_of([*as_text, path.absolute()])), 1)]
     )

@@ -1,34 +1,31 @@
 """What Clang's and GCC's instrumented methods share: the runtime, its dump, and adding up counters."""
 
 import dataclasses
-from abc import abstractmethod
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from functools import partial, reduce
+from collections.abc import Sequence
+from functools import reduce
 from itertools import zip_longest
 from operator import or_
 from pathlib import Path
 from typing import TypeVar
 
-import msgspec
 from msgspec.structs import replace
 
-from klab.core.stored import StoredFormat
 from klab.guest.report import CONSOLE
 from klab.guest.subject import Subject
 from klab.guest.workload import Job
 from klab.kernel.built import Kernel
 from klab.kernel.config import KernelConfig
 from klab.kernel.kbuild import Kbuild, Variant
-from klab.machines.emulator import RECORDING, Emulator
+from klab.machines.base import RECORDING, Machine
 from kpgo.methods.base import Method
-from kpgo.methods.wrappers import noting, wrapped
-from kpgo.profile.formats.counters import Note, functions_of, read_dump
+from kpgo.methods.function_lists import FUNCTION_LISTS, notes_of
+from kpgo.methods.wrappers import wrapped
+from kpgo.profile.formats.counters import functions_of, read_dump
 from kpgo.profile.model import Function, Origin, Profile, Training
 
 COUNTERS_FILE = "/proc/kpgo"
 START, STOP = (f"echo {command} >{COUNTERS_FILE}" for command in ("start", "stop"))
-NOTES = "functions.json"
 
 # A compiler optimizes for size what a profile shows to be rare, and for speed what it does not show at
 # all. So a function this much colder than the hottest is left out. gcc.options has the same figure.
@@ -38,46 +35,25 @@ COLD_RATIO = 100_000
 # modpost where an __init function replaces a weak one.
 _ONLY_WARN = {"CONFIG_SECTION_MISMATCH_WARN_ONLY": "y", "CONFIG_OBJTOOL_WERROR": ""}
 
-_NOTES_FORMAT = StoredFormat("kpgo_functions", 1)
 _Key = TypeVar("_Key")
-
-
-class Notes(msgspec.Struct, frozen=True):
-    """Stored with an instrumented kernel, so fields may only be added."""
-
-    kpgo_functions: int
-    notes: list[Note]
 
 
 class Instrumented(Method):
     instrumented = True
 
-    @abstractmethod
-    def notes_in(self, objects: Path, tree: Path) -> Iterator[Note]:
-        """Each function that the compiler listed in a build."""
-
     def _wrapped(self, kbuild: Kbuild, parts: Sequence[str], profile: Path | None = None) -> Variant:
-        return noting(
-            wrapped(kbuild, self.name, parts, profile), partial(self._take_notes, kbuild.source.tree)
-        )
-
-    def _take_notes(self, tree: Path, objects: Path, folder: Path) -> None:
-        (folder / NOTES).write_bytes(
-            msgspec.json.encode(Notes(_NOTES_FORMAT.version, list(self.notes_in(objects, tree))))
-        )
+        return wrapped(kbuild.toolchain, self.name, parts, profile).extracting(FUNCTION_LISTS[self.name])
 
     def training_variant(self, kbuild: Kbuild, config: KernelConfig) -> Variant:
         variant = self._wrapped(kbuild, ["kpgo-ld", "training"])
         # Its modules load into no other kernel, so they must not be installed over another's.
-        release = {"LOCALVERSION": f"{kbuild.environment.get('LOCALVERSION', '')}-instrumented"}
-        return dataclasses.replace(
-            variant, variables={**variant.variables, **_ONLY_WARN}, env={**variant.env, **release}
-        )
+        variant = variant.setting(LOCALVERSION=f"{kbuild.environment.get('LOCALVERSION', '')}-instrumented")
+        return dataclasses.replace(variant, variables={**variant.variables, **_ONLY_WARN})
 
     def train(
-        self, kernel: Kernel, job: Job, emulator: Emulator, origin: Origin, training: Training
+        self, kernel: Kernel, job: Job, machine: Machine, origin: Origin, training: Training
     ) -> tuple[Profile, Path]:
-        run = emulator.record(Subject("the instrumented kernel", kernel), job, START, STOP, COUNTERS_FILE)
+        run = machine.record(Subject("the instrumented kernel", kernel), job, START, STOP, COUNTERS_FILE)
         return self.profile_of((run / RECORDING).read_bytes(), kernel, origin, training), run / CONSOLE
 
     def profile_of(self, dump: bytes, kernel: Kernel, origin: Origin, training: Training) -> Profile:
@@ -95,11 +71,6 @@ class Instrumented(Method):
     def matching(self, profile: Profile, baseline: Kernel, optimized: Kernel) -> list[Function]:
         built = {(note.function.key, note.function.checksum) for note in notes_of(optimized)}
         return [function for function in profile.functions if (function.key, function.checksum) in built]
-
-
-def notes_of(kernel: Kernel) -> list[Note]:
-    path = kernel.folder / NOTES
-    return _NOTES_FORMAT.decode(path.read_text(), Notes, path).notes
 
 
 def worth_using(functions: Sequence[Function]) -> list[Function]:

@@ -13,7 +13,7 @@ _KINDS = {"thin": ("LTO_CLANG_THIN", "ThinLTO"), "full": ("LTO_CLANG_FULL", "ful
 
 def changes_beside_lto(before: Options, after: Options, kbuild: Kbuild) -> list[str]:
     """Options that differ, other than LTO's own and those that only describe the toolchain."""
-    settable = kconfig_index(kbuild.source, kbuild.cache).settable - _LTO_SYMBOLS
+    settable = kconfig_index(kbuild).settable - _LTO_SYMBOLS
     changed = differing_symbols(before, after)
     return sorted(f"CONFIG_{s}" for s in changed if s in settable)
 

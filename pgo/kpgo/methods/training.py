@@ -1,63 +1,39 @@
-"""Builds a method's training kernel, and profiles it in the emulator."""
+"""Takes the profile of a method's training kernel under some workloads."""
 
 from collections.abc import Sequence
 from pathlib import Path
-
-from msgspec.structs import replace
+from typing import NamedTuple
 
 from klab.core import progress
 from klab.core.digests import file_digest
 from klab.errors import VerdictError
-from klab.kernel.built import Kernel, build_kernel
-from klab.kernel.config import read_config
-from klab.kernel.kbuild import PLAIN, Kbuild
+from klab.kernel.built import Kernel
+from klab.kernel.kbuild import Kbuild
 from kpgo.methods.base import Method
 from kpgo.methods.merge import merge
-from kpgo.methods.partial import for_trials
 from kpgo.methods.trials import Trial
-from kpgo.methods.wrappers import keeping
-from kpgo.probes.kept import kept_functions
-from kpgo.profile.model import Origin, Profile, Training
+from kpgo.profile.model import Origin, Profile
 
 
-def baseline_kernel(method: Method, kbuild: Kbuild, config: Path) -> Kernel:
-    variant = PLAIN if method.instrumented else method.training_variant(kbuild, read_config(config))
-    return build_kernel(kbuild, config, "the baseline", variant)
+class Trained(NamedTuple):
+    profile: Profile
+    consoles: dict[str, Path]  # of each trial's run
 
 
-def training_kernel(
-    method: Method, kbuild: Kbuild, config: Path, probes: Sequence[str] = (), trials: Sequence[Trial] = ()
-) -> Kernel:
-    """With `trials`, an instrumented kernel gets only the modules that they need."""
-    baseline = baseline_kernel(method, kbuild, config)
-    if not method.instrumented:
-        return baseline
-    # Compilers inline small functions before they count, so a profile fits only code that keeps the same.
-    kept = kept_functions(baseline, probes, kbuild.cache)
-    variant = keeping(method.training_variant(kbuild, read_config(config)), kept.list_file)
-    variant = for_trials(variant, baseline, trials) if trials else variant
-    return build_kernel(kbuild, config, "the instrumented kernel", variant)
-
-
-def train(
-    method: Method, kbuild: Kbuild, config: Path, trials: Sequence[Trial], probes: Sequence[str] = ()
-) -> tuple[Profile, dict[str, Path]]:
-    """The profile of the trials, each with its weight, and the console of each one's run."""
-    kernel = training_kernel(method, kbuild, config, probes, trials)
+def train(method: Method, kbuild: Kbuild, config: Path, kernel: Kernel, trials: Sequence[Trial]) -> Trained:
     origin = Origin(
-        kernel_version=kbuild.source.version,
+        kernel_version=kbuild.source.release,
         source_sha256=kbuild.source.identity,
-        compiler=kbuild.compiler,
+        compiler=kbuild.toolchain.version,
         config_sha256=file_digest(config),
         config=config.read_text(),
     )
     profiles, consoles = [], {}
     for trial in trials:
-        job, emulator = trial.job, trial.emulator
-        training = Training(job.name, job.load.description, emulator.describe(), tests=job.workload.tests)
-        with progress.step(f"Training on {trial.name} in the emulator"):
-            profile, consoles[trial.name] = method.train(kernel, job, emulator, origin, training)
+        with progress.step(f"Training on {trial.name}"):
+            profile, console = method.train(kernel, trial.job, trial.machine, origin, trial.as_training())
         if not profile.weight:
-            raise VerdictError(f"the profile is empty: no counter moved under {job.name}", "check KCFLAGS")
+            raise VerdictError(f"the profile is empty: no counter moved under {trial.name}", "check KCFLAGS")
         profiles.append((trial.name, profile, trial.weight))
-    return replace(merge(profiles), kept_probes=sorted(probes)), consoles
+        consoles[trial.name] = console
+    return Trained(merge(profiles), consoles)

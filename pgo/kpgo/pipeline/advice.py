@@ -9,23 +9,19 @@ from kadvise.advice.fix import allowed_by
 from kadvise.rules.load import load_rules
 from klab.core import progress
 from klab.core.resources import PROFILES
-from klab.core.tools import option_needs, require
+from klab.core.tools import require
 from klab.guest.workload import workload_names
-from klab.kernel.built import Kernel
 from klab.kernel.config import read_config
 from klab.kernel.configure import GUEST_CONFIG, differences, with_changes
 from klab.kernel.kbuild import Kbuild
+from klab.kernel.toolchain import option_needs
 from kpgo.methods.trials import Trial
-from kpgo.pipeline.optimize import Build
-from kpgo.report.model import Advice, AdviceGain, AppliedFix
-from kpgo.validate.measure import Validation
 
 
 @dataclass(frozen=True)
 class Advised:
     fix: Fix
     allowed: list[str]
-    original: Path
     config: Path
 
 
@@ -54,7 +50,7 @@ def advise(kbuild: Kbuild, original: Path, trials: Sequence[Trial], allow: Seque
     if config == original:
         progress.note("Advice: no option changes within what --allow permits")
     require(option_needs(read_config(config)))
-    return Advised(fix, list(allow), original, config)
+    return Advised(fix, list(allow), config)
 
 
 def _applied(
@@ -69,18 +65,3 @@ def _applied(
         else:
             config = changed
     return config, refused
-
-
-def gains_of_advice(advised: Advised, original: Kernel | None, build: Build, measured: Validation) -> Advice:
-    """`original` is the plain kernel of the config as given, where a fix changed that config."""
-    if not original:
-        return Advice(advised.allowed, [], [], [])
-    applied = [
-        AppliedFix(finding.rule.id, offer.change, offer.tradeoff, offer.gives_up or "")
-        for finding, offer, _ in advised.fix.steps_of("config")
-    ]
-    along = [f"{rule.id} ({rule.tradeoff}): {rule.gives_up}" for rule in advised.fix.removed_by_config]
-    fixes, total = (measured.gain(original, kernel) for kernel in (build.baseline, build.optimized))
-    return Advice(
-        advised.allowed, applied, along, [AdviceGain(name, fixes[name], total[name]) for name in fixes]
-    )

@@ -4,14 +4,15 @@ docs/packaging.md says how far the constants have been checked.
 """
 
 import shutil
-from dataclasses import dataclass
+from collections.abc import Sequence
 from pathlib import Path
 
 from rich.filesize import decimal
 
 from klab.core import process
+from klab.core.steps import Step, Work
 from klab.kernel.config import KernelConfig
-from kpgo.methods.partial import WORTH_SKIPPING
+from kpgo.methods.trials import MANY_MODULES
 
 _FILES_PER_BUILT_IN_OPTION, _FILES_PER_MODULE = 1.35, 2.5
 _PROFILE_SLOWDOWN = 1.15
@@ -22,31 +23,26 @@ _PRODUCT_SHARE = 0.07  # of a build's objects
 _GUEST_BYTES = 500_000_000
 
 
-@dataclass(frozen=True)
-class Work:
-    whole_builds: int
-    partial_builds: int  # with only the modules that run
-    runs: int
-
-
-def describe_cost(config: KernelConfig, work: Work, cache: Path) -> str:
+def describe_cost(config: KernelConfig, steps: Sequence[Step[object]], cache: Path) -> str:
+    work = Work(*map(sum, zip(*(step.work() for step in steps), strict=True)))
     values, cores = list(config.values.values()), process.cpu_count()
     built_in, modular = values.count("y") * _FILES_PER_BUILT_IN_OPTION, values.count("m") * _FILES_PER_MODULE
     whole = built_in + modular
-    partial = built_in if values.count("m") >= WORTH_SKIPPING else whole
+    partial = built_in if values.count("m") >= MANY_MODULES else whole
     # Each option adds to the headers that every file reads.
     per_file = min(0.5 + values.count("y") / 1400, 2.2)
     builds = work.whole_builds + work.partial_builds
     compiling = (work.whole_builds * whole + work.partial_builds * partial) * per_file * _PROFILE_SLOWDOWN
-    seconds = (compiling + work.runs * _SECONDS_PER_RUN) / cores + builds * built_in * per_file * _LINK_SHARE
+    seconds = (compiling + work.boots * _SECONDS_PER_RUN) / cores + builds * built_in * per_file * _LINK_SHARE
     objects = whole * _BYTES_PER_FILE[config.enabled("DEBUG_INFO")]
     # One build's objects exist at a time. The layout adds a kernel, and the output has a copy of two.
     needed = objects * (1 + (builds + 3) * _PRODUCT_SHARE) + _GUEST_BYTES
+    processors = f"{cores} cores" if cores > 1 else "1 core"
     free = shutil.disk_usage(cache).free
     return (
-        f"With nothing cached, expect about {_duration(seconds)} on {cores} core{'s' * (cores > 1)}, and "
+        f"With nothing cached, expect about {_duration(seconds)} on {processors}, and "
         f"{decimal(round(needed))} of disk (modelled). "
-        f"{cache} has {'only ' * (free < needed)}{decimal(free)} free."
+        f"{cache} has {'only ' if free < needed else ''}{decimal(free)} free."
     )
 
 

@@ -1,109 +1,92 @@
-"""What `kpgo build` and `kpgo check` were asked to do."""
+"""What a command was asked to do. Each field is the command-line option of the same name."""
 
-from dataclasses import dataclass
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Any
+from typing import Literal
 
-import msgspec
-
-from klab.core.cache import Cache
-from klab.core.tools import compiler_line
+from klab.core.outputs import paths_among
 from klab.errors import InputError
-from klab.guest.workload import Job, workload_names
-from klab.machines.emulator import Emulator
-from kpgo.cli.options import Target, given_files, split_weight, training_jobs, validation_jobs
-from kpgo.methods.trials import Trial, with_virtio
-from kpgo.pipeline.advice import require_allowable
-from kpgo.profile.compilers import llvm_release, require_same_compiler
-from kpgo.profile.model import Profile
-from kpgo.profile.stored import profile_at
-from kpgo.ship.output import Destination
+from klab.guest.workload import Job, load_job, with_tests
+from klab.machines.hardware import DEFAULT_TIMEOUT_SECONDS
+
+DEFAULT_METHOD = "clang"
 
 
-class Steps(msgspec.Struct, frozen=True):
-    """The options that shape a run, by their names. Those with a default are `kpgo build`'s alone."""
+@dataclass(frozen=True, kw_only=True)
+class KernelRequest:
+    """Which kernel to build."""
 
-    output: Destination | None
-    seeds: int
-    quick: bool
-    lto: str | None
-    size_limit: bool
+    method: str | None = None
+    source: Path | None = None
+    config: Path | None = None
+    base: str | None = None
+    llvm: int | None = None
+    allow_lost: Sequence[str] = ()
+    signing_key: Path | None = None
+    keep_probes: Sequence[Path] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainRequest(KernelRequest):
+    """And what to train it on."""
+
+    workloads: Sequence[str] = ()  # NAME or NAME:WEIGHT
+    tests: Sequence[str] = ()
+    timeout: float = DEFAULT_TIMEOUT_SECONDS
+
+    @property
+    def workload_names(self) -> list[str]:
+        return [split_weight(text)[0] for text in self.workloads]
+
+    def training_jobs(self) -> list[tuple[Job, float]]:
+        weighted = [
+            (load_job(name, "training"), weight) for name, weight in map(split_weight, self.workloads)
+        ]
+        weights = {job.name: weight for job, weight in weighted}
+        if len(weights) < len(weighted):
+            raise InputError("two workloads have the same name")
+        return [(job, weights[job.name]) for job in with_tests([job for job, _ in weighted], self.tests)]
+
+    def files(self) -> list[Path]:
+        """What the command reads, and so must not overwrite."""
+        given = paths_among(getattr(self, field.name) for field in fields(self) if field.name != "profile")
+        return [*given, *filter(Path.is_file, map(Path, self.workload_names))]
+
+
+@dataclass(frozen=True, kw_only=True)
+class BuildRequest(TrainRequest):
+    """And how to optimize and validate it."""
+
+    profile: Path | None = None
+    untrained: Sequence[str] = ()  # --validate
+    virtio: bool | None = None  # None is for built-in workloads only
+    lto: Literal["full", "thin", "none"] | None = None
+    size_limit: bool = True
+    quick: bool = False
+    seeds: int = 5
     advise: bool = False
-    allow: list[str] = []
+    allow: Sequence[str] = ()
     stock: Path | None = None
     compiler_gain: bool = False
-    dry_run: bool = False
+
+    def files(self) -> list[Path]:
+        return [*super().files(), *filter(Path.is_file, map(Path, self.untrained))]
 
 
-@dataclass(frozen=True)
-class Request:
-    """The options, checked before any work is done."""
-
-    target: Target
-    steps: Steps
-    emulator: Emulator
-    training: list[Trial]
-    validation: list[Trial]
-    must_gain: set[str]
-
-    @staticmethod
-    def of(options: dict[str, Any], profile: Profile | None) -> "Request":
-        inputs = [*given_files(options), *map(profile_at, filter(None, [options["profile"]]))]
-        output = Destination(options["output"], inputs) if options["output"] else None
-        steps, weighted = msgspec.convert(options | {"output": output}, Steps), training_jobs(options)
-        names = [split_weight(text)[0] for text in options["workloads"]]
-        if profile:
-            options = _for_profile(options, profile)
-            names = names or [t.workload for t in profile.trainings if t.workload in workload_names()]
-        else:
-            _require_validation_loads([job for job, _ in weighted])
-        target, jobs = Target.of(options), validation_jobs([*names, *options["untrained"]])
-        if target.method == "gcc" and steps.lto not in (None, "none"):
-            raise InputError("Linux has no LTO for GCC", "leave --lto out")
-        target.require_tools(jobs)
-        if steps.advise:
-            require_allowable(steps.allow)
-        if profile:
-            require_same_compiler(
-                str(options["profile"]), profile.origin.compiler, compiler_line(target.llvm)
-            )
-        emulator = Emulator(Cache.default(), timeout_seconds=options["timeout"])
-        training = with_virtio([Trial(job, emulator, weight) for job, weight in weighted], target.virtio)
-        trained = len(validation_jobs(names))
-        trials = [Trial(job, emulator) for job in jobs]
-        validation = [*with_virtio(trials[:trained], target.virtio), *trials[trained:]]
-        must_gain = {trial.title(name) for trial in training for name in trial.job.measurement_names}
-        if profile:
-            must_gain = _trained_by(profile, validation, must_gain)
-        return Request(target, steps, emulator, training, validation, must_gain)
+def split_weight(text: str) -> tuple[str, float]:
+    """NAME or NAME:WEIGHT. A file may have a colon in its name."""
+    name, colon, weight = text.rpartition(":")
+    if not colon or Path(text).exists():
+        return text, 1
+    if not re.fullmatch(r"\d*\.?\d+", weight) or not 1e-6 <= float(weight) <= 1e6:
+        raise InputError(f"{text!r} is neither a file nor a name with a weight", "write redis:3 or redis:0.5")
+    return name, float(weight)
 
 
-def _require_validation_loads(jobs: list[Job]) -> None:
-    """A microbenchmark has no other load, and is validated by the tests that were not trained."""
-    for job in jobs:
-        if len(job.workload.loads) < 2 and not job.workload.tests:
-            raise InputError(f"{job.name} needs a training load and another for validation")
-
-
-def _for_profile(options: dict[str, Any], profile: Profile) -> dict[str, Any]:
-    """The profile decides the method, and the release of LLVM unless one was asked for."""
-    if options["method"] not in (None, profile.method):
-        made_by = f", from {profile.origin.compiler}" if profile.origin.compiler else ""
-        raise InputError(
-            f"{options['profile']} is for --method {profile.method}{made_by}", "leave --method out"
-        )
-    return options | {"method": profile.method, "llvm": options["llvm"] or llvm_release(profile.origin)}
-
-
-def _trained_by(profile: Profile, trials: list[Trial], named: set[str]) -> set[str]:
-    """The workloads that the user named, or else the profile's. On devices, only if it was trained there."""
-    own = {
-        name for t in profile.trainings if t.workload in workload_names() for name in t.tests or [t.workload]
-    }
-    on_devices = {t.workload for t in profile.trainings if "virtio" in t.machine}
-    return {
-        trial.title(name)
-        for trial in trials
-        for name in trial.job.measurement_names
-        if name in (named or own) and (name in on_devices or not trial.emulator.hardware.has_devices)
-    }
+def validation_jobs(names: Sequence[str]) -> list[Job]:
+    jobs: dict[str, Job] = {}
+    for job in map(load_job, names):
+        jobs.setdefault(job.name, job)
+    return list(jobs.values())

@@ -2,19 +2,14 @@
 
 import re
 from collections import Counter
-from dataclasses import replace
 
 from klab.kernel.built import Kernel
 from klab.kernel.symbols import code_symbols, parse_symbols, source_name
 from klab.machines import tracer
 from klab.machines.base import Run
-from klab.machines.emulator import MODULE_SYMBOLS, Emulator
+from klab.machines.emulator import MODULE_SYMBOLS
 
 _SPLIT_OFF = re.compile(r"\.(cold|part)\b")
-
-
-def whole_guest_tracer(emulator: Emulator) -> Emulator:
-    return replace(emulator, detail="edges", detail_with_load_generator=True)
 
 
 def entries(kernel: Kernel, run: Run) -> Counter[str]:

@@ -1,21 +1,18 @@
 """Finds the inlined copies of functions in an optimized kernel's debug information."""
 
 import re
-import shutil
-from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import msgspec
 
 from klab.core import process, progress
 from klab.core.cache import Cache
-from klab.core.digests import file_digest
 from klab.kernel.built import Kernel, module_name
 from kpgo.probes.inventory import VMLINUX
 
 _UNSTRIPPED = "unstripped"
-# In the name of a file's compiler. Any other file was compiled as in the baseline.
+# Matches the DW_AT_producer of a file that the wrappers compiled. Any other file is as in the baseline.
 _REBUILT = r" kpgo\b| -fprofile-use\b"
 # A kernel's debug information is gigabytes of text, so awk keeps the little that concerns functions.
 _FUNCTION_RECORDS = r"""readelf --debug-dump=info "$0" | awk '
@@ -23,15 +20,15 @@ _FUNCTION_RECORDS = r"""readelf --debug-dump=info "$0" | awk '
     wanted && /DW_AT_(name|producer|abstract_origin|specification)/' """
 _ENTRY = re.compile(r" <\d+><([0-9a-f]+)>:.*\(DW_TAG_(\w+)\)")
 
-Copies = dict[str, set[str]]  # for each function, those that hold a copy of it
+# By a function's name and the C file in which it was compiled: the functions that hold a copy of it.
+Copies = dict[str, dict[str, set[str]]]
 
 
-def keep_unstripped_modules(objects: Path, folder: Path) -> None:
-    """Those with rebuilt code, since installing a module strips it."""
+def unstripped_modules(objects: Path, tree: Path) -> Iterator[tuple[str, bytes]]:
+    """Installing a module strips its debug information, so each one with rebuilt code is also kept whole."""
     for module in objects.rglob("*.ko"):
-        if re.search(_REBUILT.encode(), module.read_bytes()):
-            (folder / _UNSTRIPPED).mkdir(exist_ok=True)
-            shutil.copy(module, folder / _UNSTRIPPED)
+        if re.search(_REBUILT.encode(), data := module.read_bytes()):
+            yield f"{_UNSTRIPPED}/{module.name}", data
 
 
 def rebuilt_binaries(optimized: Kernel) -> dict[str, Path]:
@@ -47,8 +44,7 @@ def inlined_copies(optimized: Kernel, cache: Cache) -> dict[str, Copies]:
             found = {name: copies_in(path) for name, path in rebuilt_binaries(optimized).items()}
         (folder / "copies.json").write_bytes(msgspec.json.encode(found))
 
-    recipe = {"kernel": file_digest(optimized.vmlinux), "build": optimized.folder.name}
-    folder = cache.entry("audits", recipe | {"code": file_digest(Path(__file__))}, find)
+    folder = cache.entry("audits", {"kernel": optimized.digest}, find)
     return msgspec.json.decode((folder / "copies.json").read_bytes(), type=dict[str, Copies])
 
 
@@ -61,13 +57,16 @@ def _copies(records: Iterable[str]) -> Copies:
     names: dict[int, str] = {}
     origins: dict[int, int] = {}  # an entry without a name points to one that has it
     found: list[tuple[int, int]] = []
-    entry = host = 0
+    units: dict[int, int] = {}
+    entry = host = unit = 0
     rebuilt = False
     for line in records:
         if start := _ENTRY.match(line):
             entry = int(start[1], 16)
-            if start[2] == "subprogram":
-                host = entry
+            if start[2] == "compile_unit":
+                unit = entry
+            elif start[2] == "subprogram":
+                host, units[entry] = entry, unit
             elif start[2] == "inlined_subroutine" and rebuilt:
                 found.append((entry, host))
         elif "DW_AT_producer" in line:
@@ -77,10 +76,12 @@ def _copies(records: Iterable[str]) -> Copies:
         else:
             origins[entry] = int(line.rpartition("<")[2].rstrip(">"), 16)
 
-    def name_of(entry: int) -> str:
-        return names.get(entry) or name_of(origins[entry])
+    def declaration(entry: int) -> int:
+        return entry if entry in names else declaration(origins[entry])
 
-    copies: Copies = defaultdict(set)
+    copies: Copies = {}
     for copy, holder in found:
-        copies[name_of(copy)].add(name_of(holder))
-    return dict(copies)
+        function = declaration(copy)
+        file = Path(names[units[function]]).name
+        copies.setdefault(names[function], {}).setdefault(file, set()).add(names[declaration(holder)])
+    return copies

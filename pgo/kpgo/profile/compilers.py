@@ -2,11 +2,10 @@
 
 import re
 
-from klab.core.tools import OLDEST_LLVM, Llvm, compiler_line, require
+from klab.core.tools import require
 from klab.errors import InputError
+from klab.kernel.toolchain import OLDEST_LLVM, Toolchain
 from kpgo.profile.model import Origin
-
-OLDEST_GCC = 12  # the first that can list its counters in a section
 
 _RELEASE = re.compile(
     r"(clang) version (\d+)|(gcc).*?(?:\)|\s)\s*(\d+)\.\d+(?:\.\d+)?(?:\s|$)", re.IGNORECASE
@@ -19,11 +18,6 @@ def family_and_release(version_line: str) -> tuple[str, int] | None:
     return (match[1] or match[3]).lower(), int(match[2] or match[4])
 
 
-def require_recent_gcc() -> None:
-    if (known := family_and_release(line := compiler_line(None))) and known[1] < OLDEST_GCC:
-        raise InputError(f"--method gcc needs GCC {OLDEST_GCC} or later, and gcc is {line}")
-
-
 def clang_release(version_line: str) -> int:
     """0 for any other compiler."""
     family, release = family_and_release(version_line) or ("", 0)
@@ -31,14 +25,14 @@ def clang_release(version_line: str) -> int:
 
 
 def llvm_release(origin: Origin) -> int | None:
-    """That built the profiled kernel, if kpgo can use it."""
+    """The release of Clang that built the profiled kernel, if kpgo can use it."""
     release = clang_release(origin.compiler)
     return release if release >= OLDEST_LLVM else None
 
 
-def llvm_of(origin: Origin) -> Llvm:
+def llvm_of(origin: Origin) -> Toolchain:
     """The tools of the release that built the profiled kernel, where that is known."""
-    llvm = Llvm.find(llvm_release(origin))
+    llvm = Toolchain.llvm(llvm_release(origin))
     require(need for need in llvm.needs() if "prof" in need.name or "lld" in need.name)
     return llvm
 

@@ -1,4 +1,4 @@
-"""A profile: what training saw, and where it came from. Stored, so fields may only be added."""
+"""A profile: what training saw, and where it came from. A change of format needs migration.py."""
 
 import hashlib
 import os
@@ -7,7 +7,9 @@ from typing import Annotated, Literal
 
 import msgspec
 
-VERSION = 1
+from klab.machines.hardware import Hardware
+
+VERSION = 2
 
 MethodName = Literal["autofdo", "clang", "gcc"]
 Count = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
@@ -48,10 +50,13 @@ class Function(msgspec.Struct, frozen=True, omit_defaults=True):
 
 class Training(msgspec.Struct, frozen=True):
     workload: str
-    load: str
+    load: str  # this and `machine` are for people to read
     machine: str
     share: float = 1.0  # of the profile's weight
     tests: list[str] = []
+    hardware: Hardware | None = None  # the emulated guest's; None for a real machine or an imported file
+    built_in: bool = False  # whether `workload` names one of ours
+    load_sha256: str = ""  # empty where it is not known
 
 
 class Origin(msgspec.Struct, frozen=True, kw_only=True):
@@ -66,7 +71,7 @@ class Origin(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Layout(msgspec.Struct, frozen=True):
-    """The linker's files for one binary, which the fingerprint names."""
+    """The linker's order of basic blocks and of functions. It fits only code with this fingerprint."""
 
     traced: str
     fingerprint: str
@@ -89,7 +94,7 @@ class Profile(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def digest(self) -> str:
-        """Of what the compiler gets, and so without the layout."""
+        """Leaves out the layout, which only the linker reads."""
         return hashlib.sha256(msgspec.structs.replace(self, layout=None).encoded()).hexdigest()
 
     @property

@@ -9,8 +9,9 @@ from klab.core.outputs import OutputFile, claim_file
 from klab.core.stored import StoredFormat
 from klab.core.textfile import MIB, read_text, text_start
 from klab.errors import InputError
-from kpgo.methods.autofdo import AutoFdo, sample_profile
 from kpgo.profile.compilers import llvm_of
+from kpgo.profile.formats.samples import SAMPLES_NAME, sample_profile
+from kpgo.profile.migration import from_version_1
 from kpgo.profile.model import VERSION, Origin, Profile, ProfileRecord, Training
 
 FILE_NAME = "kernel.kpgo"
@@ -30,7 +31,7 @@ def profile_at(path: Path) -> Path:
 def read_profile(path: Path) -> Profile:
     """A file, or the output of `kpgo build`, or its profile folder."""
     if (path := profile_at(path)).is_dir():
-        return _from_record(path)
+        return from_version_1(_from_record(path))
     text = read_text(path, SIZE_LIMIT)
     if _FILE.version_in(text) is None:
         raise InputError(
@@ -39,7 +40,7 @@ def read_profile(path: Path) -> Profile:
     profile = _FILE.decode(text, Profile, path)
     if not profile.weight or (profile.method == "autofdo") != bool(profile.samples):
         raise InputError(f"{path} is damaged: it has no counts for --method {profile.method}")
-    return profile
+    return from_version_1(profile) if _FILE.version_in(text) == 1 else profile
 
 
 def _from_record(folder: Path) -> Profile:
@@ -47,13 +48,11 @@ def _from_record(folder: Path) -> Profile:
     if not (folder / RECORD_NAME).exists():
         raise InputError(f"{folder} holds no profile", "`kpgo import` reads a gcov tree")
     record = _RECORD.decode(read_text(folder / RECORD_NAME), ProfileRecord, folder / RECORD_NAME)
-    if record.method != AutoFdo.name:
+    if record.method != "autofdo":
         raise InputError(f"{folder} has lost its {FILE_NAME}")
-    data = (folder / AutoFdo.input_name).read_bytes()
+    data = (folder / SAMPLES_NAME).read_bytes()
     if hashlib.sha256(data).hexdigest() != record.sha256:
-        raise InputError(
-            f"{folder / AutoFdo.input_name} is damaged: its SHA-256 is not the one in {RECORD_NAME}"
-        )
+        raise InputError(f"{folder / SAMPLES_NAME} is damaged: its SHA-256 is not the one in {RECORD_NAME}")
     origin = Origin(
         kernel_version=record.kernel_version, compiler=record.compiler, config_sha256=record.config_sha256
     )

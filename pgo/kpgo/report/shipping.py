@@ -1,17 +1,15 @@
 """What a packager must know of a kernel before shipping it."""
 
-import hashlib
-
-import msgspec
-
+from klab.core.digests import folder_digests, value_digest
 from klab.kernel.config import KernelConfig
 from klab.kernel.kbuild import Kbuild
-from klab.kernel.named_files import GENERATED_KEY, named_file_digests
+from klab.kernel.named_files import GENERATED_KEY, named_files
 
 
 def inputs_digest(kbuild: Kbuild, config: KernelConfig) -> str:
-    inputs = kbuild.source.identity, named_file_digests(config, kbuild.source.tree)
-    return hashlib.sha256(msgspec.json.encode(inputs, order="sorted")).hexdigest()
+    named = named_files(config, kbuild.source.tree)
+    digests = {name: folder_digests(path) if path.is_dir() else path for name, path in named.items()}
+    return value_digest([kbuild.source.identity, digests])
 
 
 def generates_key(config: KernelConfig) -> bool:

@@ -7,21 +7,25 @@ from pathlib import Path
 
 import msgspec
 
+from kadvise.output.fix_files import fix_files
 from klab.core.digests import file_digest
 from klab.core.outputs import Contents, OutputFolder, claim_folder
+from klab.core.steps import Done
 from klab.core.stored import StoredFormat
 from klab.core.textfile import read_text
 from klab.errors import InputError
 from klab.kernel.built import Kernel
 from klab.kernel.source import NOT_SOURCE_MARK
+from klab.pages.html import write_html
 from kpgo.methods.wrappers import files_of
-from kpgo.pipeline.optimize import Build
+from kpgo.pipeline.plan import BuildPlan
 from kpgo.probes.kept import KEPT_LIST
 from kpgo.profile.stored import FILE_NAME, RECORD_NAME, write_profile
-from kpgo.report.html_report import render_html
-from kpgo.report.model import Report
+from kpgo.report.build_page import report_page
+from kpgo.report.model import BuildReport
 from kpgo.ship.package_formats import FORMATS
 from kpgo.ship.plain_make import write_plain_make
+from kpgo.validate.candidate import Candidate
 from kpgo.validate.measure import Validation
 from kpgo.validate.probes import INLINED_LIST, inlined_functions
 
@@ -37,7 +41,7 @@ class Built:
     """An output whose kernel passed validation."""
 
     folder: Path
-    report: Report
+    report: BuildReport
 
     @property
     def baseline(self) -> Kernel:
@@ -67,7 +71,7 @@ class Built:
     def open(folder: Path) -> "Built":
         if not (path := folder / "report.json").is_file():
             raise InputError(f"{folder} is not the output of `kpgo build`: it has no report.json")
-        built = Built(folder, _REPORT.decode(read_text(path), Report, path))
+        built = Built(folder, _REPORT.decode(read_text(path), BuildReport, path))
         if not built.report.passed:
             raise InputError(f"the kernel in {folder} failed validation", f"see {folder / 'report.html'}")
         if not built.report.source:
@@ -84,18 +88,6 @@ class Built:
         return built
 
 
-class Destination:
-    """Where a build's results go: the folder that was asked for, or the one that `write` had to take."""
-
-    claimed: OutputFolder
-
-    def __init__(self, path: Path, inputs: Sequence[Path]) -> None:
-        self.path, self.inputs = path, inputs
-
-    def __str__(self) -> str:
-        return str(self.path)
-
-
 def receive(claimed: OutputFolder, packages: Sequence[Path]) -> list[Path]:
     place = claimed.write(lambda folder: [shutil.move(path, folder) for path in packages])
     return [place / path.name for path in packages]
@@ -106,54 +98,53 @@ def _packages(package_format: str) -> Contents:
     return Contents(f"kpgo package {package_format}", [])
 
 
-def claim(output: Destination, for_advice: bool = False) -> None:
+def claim(path: Path, inputs: Sequence[Path], for_advice: bool = False) -> OutputFolder:
     """Refuses, before any work is done, a folder where the results would replace something else."""
-    if (output.path / "Kconfig").exists():
-        raise InputError(f"{output} is a kernel source folder", "choose another --output")
+    if (path / "Kconfig").exists():
+        raise InputError(f"{path} is a kernel source folder", "choose another --output")
     names = [*_FOLDERS, *([_ADVICE] if for_advice else []), *_FILES]
-    output.claimed = claim_folder(output.path, output.inputs, Contents("kpgo build", names))
+    claimed = claim_folder(path, inputs, Contents("kpgo build", names))
     for name in FORMATS:
-        claim_folder(output.path, output.inputs, _packages(name))
+        claim_folder(path, inputs, _packages(name))
+    return claimed
 
 
-def write(
-    output: Destination,
-    build: Build,
-    trainings: dict[str, Path],
-    validation: Validation,
-    report: Report,
-    original: Kernel | None,
-    advice: dict[str, str],
-) -> None:
+def write(claimed: OutputFolder, plan: BuildPlan, done: Done, report: BuildReport) -> Path:
+    build = done[plan.optimizing.candidate]
+
     def fill(folder: Path) -> None:
         build.baseline.copy_to(folder / "baseline")
         # A kernel that failed a check must not lie where a script would pick it up.
-        build.optimized.copy_to(folder / ("optimized" if report.passed else "rejected"))
+        build.optimized.copy_to(optimized := folder / ("optimized" if report.passed else "rejected"))
+        if build.first_link != build.optimized:
+            shutil.copy(build.first_link.log, optimized / "first-build.log")
         _write_profile_folder(folder / "profile", build, report)
-        if advice:
+        if plan.advised:
             (folder / _ADVICE).mkdir()
-            for name, text in advice.items():
+            for name, text in fix_files(plan.advised.fix).items():
                 (folder / _ADVICE / name).write_text(text)
-        if original:
-            original.copy_to(folder / _ADVICE / "original")
-        _copy_consoles(folder / "logs", trainings, validation)
-        (folder / "report.html").write_text(render_html(report))
+        if plan.without_advice:
+            done[plan.without_advice].copy_to(folder / _ADVICE / "original")
+        _copy_consoles(folder / "logs", done[plan.trained].consoles, done[plan.validation])
+        (folder / "report.html").write_text(write_html(list(report_page(report, brief=False))))
         _write_json(folder / "report.json", report)
 
-    deliver(output, fill, report.vmlinux_sha256 if report.passed else None)
+    return deliver(claimed, fill, report.vmlinux_sha256 if report.passed else None)
 
 
-def deliver(output: Destination, fill: Callable[[Path], None], vmlinux_sha256: str | None) -> None:
-    """Packages stay only beside the kernel that they were made of."""
-    earlier = output.claimed.replaces.get(str(Kernel(Path("optimized")).vmlinux))
-    output.path = output.claimed.write(fill)
-    (output.path / NOT_SOURCE_MARK).touch()
+def deliver(claimed: OutputFolder, fill: Callable[[Path], None], vmlinux_sha256: str | None) -> Path:
+    """Returns where the results are: beside the claimed folder, if that was taken during the build."""
+    earlier = claimed.replaces.get(str(Kernel(Path("optimized")).vmlinux))
+    folder = claimed.write(fill)
+    (folder / NOT_SOURCE_MARK).touch()
+    # Packages stay only beside the kernel that they were made of.
     if not earlier or earlier != vmlinux_sha256:
         for name in FORMATS:
-            _packages(name).remove_from(output.path)
+            _packages(name).remove_from(folder)
+    return folder
 
 
-def _write_profile_folder(folder: Path, build: Build, report: Report) -> None:
+def _write_profile_folder(folder: Path, build: Candidate, report: BuildReport) -> None:
     folder.mkdir()
     for path in files_of(build.compiler_input):
         (shutil.copytree if path.is_dir() else shutil.copy)(path, folder / path.name)

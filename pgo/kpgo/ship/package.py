@@ -9,21 +9,24 @@ from pathlib import Path
 from klab.core import progress
 from klab.core.cache import Cache
 from klab.core.digests import file_digest
-from klab.core.tools import BOOT_NEEDS, BUILD_NEEDS, Llvm, compiler_line, option_needs, require
+from klab.core.tools import require
+from klab.core.versions import parse_version
 from klab.errors import InputError, VerdictError
 from klab.guest.subject import Subject
 from klab.guest.workload import command_job
+from klab.kernel.arch import arch_of
 from klab.kernel.built import Kernel
 from klab.kernel.kbuild import Kbuild
-from klab.kernel.kept_objects import KeptObjects, kept_objects
+from klab.kernel.objects import KeptObjects, kept_objects
 from klab.kernel.opening import open_packages
 from klab.kernel.source import open_source
 from klab.kernel.symbols import function_sizes
-from klab.machines.emulator import RECORDING, Emulator
+from klab.kernel.toolchain import Toolchain, option_needs
+from klab.machines.base import RECORDING, Machine
 from klab.machines.hardware import Hardware
+from klab.machines.qemu import boot_needs
 from kpgo.layout.relink import with_layout
-from kpgo.methods.trials import can_run
-from kpgo.pipeline.optimize import profiled_variant
+from kpgo.methods.optimized import compiler_input, optimized_variant
 from kpgo.probes.kept import KEPT_LIST
 from kpgo.profile.compilers import clang_release
 from kpgo.profile.stored import FILE_NAME, RECORD_NAME, read_profile
@@ -40,20 +43,24 @@ class Packaged:
     identical: bool  # to the validated vmlinux, bit for bit
 
 
-def make_packages(built: output.Built, names: Sequence[str], source: Path | None) -> Packaged:
+def make_packages(
+    built: output.Built, names: Sequence[str], source: Path | None, machine: Machine
+) -> Packaged:
     claims = {name: built.claim_packages(name) for name in names}
     kbuild, config = _kbuild_of(built, names, source), built.optimized.folder / "config"
     profile = read_profile(built.profile_folder)
     lto_added = built.optimized.config().enabled("LTO") and not built.baseline.config().enabled("LTO")
     kept_list = (built.profile_folder / KEPT_LIST).resolve()
-    _, variant = profiled_variant(kbuild, profile, kept_list, lto_added, built.report.size_limit)
+    profile_file = compiler_input(kbuild, profile, built.report.size_limit)
+    variant = optimized_variant(kbuild, profile.method, profile_file, kept_list, lto_added)
     variant = with_layout(variant, profile.layout, kbuild.cache)
     with kept_objects(kbuild, config) as kept:
         modules = None
         if not kept.are_of(built.optimized):
             progress.note("The cache lacks this kernel's objects, so it is compiled again")
-            shutil.copyfile(config, kept.emptied() / ".config")
-        # A signed module cannot be stripped afterwards.
+            kept.empty()
+            shutil.copyfile(config, kept.folder / ".config")
+        # The validated modules are shipped as they are only if they were stripped before they were signed.
         elif variant.strips_modules and _is_validated(Kernel(kept.folder), built):
             modules = built.optimized.folder.resolve() / "lib/modules" / built.report.release / "kernel"
         elif generates_key(built.optimized.config()):
@@ -64,11 +71,11 @@ def make_packages(built: output.Built, names: Sequence[str], source: Path | None
         packaging.make("Building the kernel", "all")
         rebuilt = Kernel(kept.folder)
         _require_same_code(rebuilt, built.optimized)
-        kept.label(kept.folder, built.optimized.folder)
+        kept.label.write_text(built.optimized.digest)
         files = []
         for name in names:
             packages = FORMATS[name].make(packaging)
-            _require_boot([path for path in packages if not FORMATS[name].is_debug(path)], kbuild.cache)
+            _require_boot([path for path in packages if not FORMATS[name].is_debug(path)], kbuild, machine)
             files += output.receive(claims[name], packages)
         return Packaged(files, _is_validated(rebuilt, built))
 
@@ -79,21 +86,22 @@ def _is_validated(kernel: Kernel, built: output.Built) -> bool:
 
 def _kbuild_of(built: output.Built, names: Sequence[str], source: Path | None) -> Kbuild:
     report, config = built.report, built.optimized.config()
-    llvm = None if report.profile.method == "gcc" else Llvm.find(clang_release(report.compiler))
+    is_gcc, arch = report.profile.method == "gcc", arch_of(config)
+    toolchain = Toolchain("gcc") if is_gcc else Toolchain.llvm(clang_release(report.compiler))
     for name in names:
-        FORMATS[name].require_possible(report.kernel_version)
-    needs = [*BUILD_NEEDS, *BOOT_NEEDS, *(llvm.needs() if llvm else []), *option_needs(config)]
+        FORMATS[name].require_possible(parse_version(report.kernel_version))
+    needs = [*toolchain.needs(), *boot_needs(arch), *option_needs(config)]
     require(dict.fromkeys([*needs, *(need for name in names for need in FORMATS[name].needs)]))
     again = built.how_to_rebuild
-    if compiler_line(llvm) != report.compiler:
+    if toolchain.version != report.compiler:
         raise InputError(
-            f"the kernel was validated with {report.compiler}, and this is {compiler_line(llvm)}",
+            f"the kernel was validated with {report.compiler}, and this is {toolchain.version}",
             again,
         )
     if not (source := source or Path(report.source)).exists():
         raise InputError(f"the source was {source}, which is gone", "say with --source where it is now")
     cache = Cache.default()
-    kbuild = Kbuild(open_source(source, cache), llvm, cache, environment=report.environment)
+    kbuild = Kbuild(open_source(source, cache), toolchain, cache, arch, report.environment)
     if inputs_digest(kbuild, config) != report.inputs_sha256:
         raise InputError(f"{source}, or a file that the config names, is not as it was when validated", again)
     return kbuild
@@ -119,14 +127,14 @@ def _require_same_code(rebuilt: Kernel, validated: Kernel) -> None:
         )
 
 
-def _require_boot(packages: Sequence[Path], cache: Cache) -> None:
-    """From a disk driver too where there is one, which loads the package's modules."""
-    kernel, disk = open_packages(packages, cache), Hardware(disk=True)
+def _require_boot(packages: Sequence[Path], kbuild: Kbuild, machine: Machine) -> None:
+    """With a disk where the config has the driver, so that a module of the package is loaded."""
+    kernel, disk = open_packages(packages, kbuild.cache, kbuild.arch), Hardware(disk=True)
     config = kernel.known_config()
-    emulator = Emulator(cache, disk if config and can_run(config, disk) else Hardware())
+    machine = machine.with_hardware(disk) if config and disk.suits(config) else machine
     listing = "/proc/modules" if config and config.enabled("MODULES") else "/dev/null"
     with progress.step("Booting the kernel from those packages"):
-        run = emulator.record(Subject(packages[0].name, kernel), command_job(":", []), ":", ":", listing)
+        run = machine.record(Subject(packages[0].name, kernel), command_job(":", []), ":", ":", listing)
     if (
         config
         and config.enabled("MODULE_SIG_ALL")

@@ -4,16 +4,19 @@ import os
 import shutil
 import tempfile
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from klab.core import process, progress
 from klab.core.resources import KBUILD_WRAPPERS
-from klab.core.tools import Need, version_numbers
+from klab.core.tools import Need
+from klab.core.versions import Version, Versions
 from klab.errors import InputError
-from klab.kernel.built import Kernel, build_progress
+from klab.kernel import quirks
+from klab.kernel.build import build_progress
+from klab.kernel.built import Kernel
 from klab.kernel.kbuild import Kbuild, Variant
-from klab.kernel.kept_objects import KeptObjects
+from klab.kernel.objects import KeptObjects
 from kpgo.profile.compilers import clang_release
 from kpgo.ship.plain_make import outside_modules_makefile
 
@@ -39,14 +42,14 @@ class Packaging:
         return self.kbuild.exported()["KBUILD_BUILD_VERSION"]
 
     def make(self, title: str, *arguments: str, **env: str) -> None:
-        # The targets count this file up and put the number into the kernel, which would then be another.
+        # The packaging targets add 1 to .version and compile that number in. It must stay the validated one.
         (self.kept.folder / ".version").write_text(
             f"{int(self.revision) - 1 if self.revision.isdecimal() else 0}\n"
         )
         hook = shutil.copyfile(_PARTS / "ship-profile.mk", self.kept.workspace / "ship-profile.mk")
         env |= {"MAKEFILES": str(hook), "KPGO_SHIPPED": str(self.profile)}
         env["KPGO_MODULES"] = str(self.modules or "")
-        variant = replace(self.variant, env={**self.variant.env, **env})
+        variant = self.variant.setting(**env)
         with progress.step(title) as show:
             self.kbuild.make(
                 self.kept.folder, arguments, self.log, variant, lambda: show(build_progress(self.log))
@@ -66,7 +69,7 @@ def _make_debs(packaging: Packaging) -> list[Path]:
         "Making the debs",
         "bindeb-pkg",
         DPKG_FLAGS="--no-check-builddeps",
-        KDEB_PKGVERSION=f"{packaging.kbuild.source.version}-{packaging.revision}",
+        KDEB_PKGVERSION=f"{packaging.kbuild.source.release}-{packaging.revision}",
     )
     _remove(folder, "linux-libc-dev_*")  # it would replace the distribution's own
     for headers in folder.glob("linux-headers-*.deb"):
@@ -82,8 +85,8 @@ def _equip_for_dkms(headers: Path, packaging: Packaging) -> None:
         [tree] = root.glob("usr/src/linux-headers-*")
         shutil.copyfile(packaging.kept.folder / ".config", tree / ".config")
         packages = ["make", "gcc"]
-        if packaging.kbuild.llvm:
-            compiler, makefile = packaging.kbuild.compiler, tree / "Makefile"
+        if packaging.kbuild.toolchain.is_clang:
+            compiler, makefile = packaging.kbuild.toolchain.version, tree / "Makefile"
             makefile.write_text(outside_modules_makefile(compiler) + makefile.read_text())
             packages = ["make", *(f"{name}-{clang_release(compiler)}" for name in ("clang", "lld", "llvm"))]
         with (root / "DEBIAN/control").open("a") as control:
@@ -144,15 +147,15 @@ class Format:
     make: Callable[[Packaging], list[Path]]
     needs: Sequence[Need]
     debug_pattern: str
-    oldest_linux: tuple[int, ...] = ()
+    linux: Versions = Versions()  # noqa: RUF009
     refuses_root: bool = False
 
     def is_debug(self, package: Path) -> bool:
         return package.match(self.debug_pattern)
 
-    def require_possible(self, version: str) -> None:
-        if version_numbers(version) < self.oldest_linux:
-            raise InputError(f"this format needs Linux {'.'.join(map(str, self.oldest_linux))} or later")
+    def require_possible(self, version: Version) -> None:
+        if version not in self.linux:
+            raise InputError(f"this format needs Linux {self.linux.oldest} or later")
         if self.refuses_root and os.geteuid() == 0:
             raise InputError("makepkg does not run as root", "run kpgo as an ordinary user")
 
@@ -164,7 +167,7 @@ FORMATS = {
         "*-dbg_*",
     ),
     "rpm": Format(
-        _make_rpms, [Need("rpmbuild", "rpm"), _RSYNC, _BSDTAR], "kernel-debuginfo-*", oldest_linux=(6, 6)
+        _make_rpms, [Need("rpmbuild", "rpm"), _RSYNC, _BSDTAR], "kernel-debuginfo-*", linux=quirks.RPM_TARGET
     ),
     "pacman": Format(
         _make_pacman_packages,
@@ -175,7 +178,7 @@ FORMATS = {
             _BSDTAR,
         ],
         "*-debug-[0-9]*",
-        oldest_linux=(6, 11),
+        linux=quirks.PACMAN_TARGET,
         refuses_root=True,
     ),
 }

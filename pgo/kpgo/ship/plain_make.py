@@ -7,25 +7,25 @@ from pathlib import Path
 from klab.core.digests import content_digest
 from klab.core.resources import KBUILD_WRAPPERS
 from kpgo.layout.relink import layout_folder
-from kpgo.pipeline.optimize import Build
 from kpgo.profile.compilers import clang_release
+from kpgo.validate.candidate import Candidate
 
 SCRIPTS = KBUILD_WRAPPERS / "export"
 
 
-def write_plain_make(build: Build, folder: Path) -> None:
+def write_plain_make(build: Candidate, folder: Path) -> None:
     only_for_kpgo = shutil.ignore_patterns("training", "export", "package", "probed-functions")
     shutil.copytree(KBUILD_WRAPPERS, folder / "wrappers", ignore=only_for_kpgo)
     shutil.copy(SCRIPTS / "make", folder)
     if build.profile.layout:
         shutil.copytree(layout_folder(build.profile.layout, build.kbuild.cache), folder / "layout")
-    env = build.variant.env
+    env = build.variant.environment()
     defaults = build.kbuild.exported() | {name: env[name] for name in env.keys() & {"LOCALVERSION"}}
     settings = {
         "method": build.profile.method,
         "profile": build.compiler_input.name,
         "lto": env["KPGO_LTO"],
-        "clang_release": str(clang_release(build.kbuild.compiler)),
+        "clang_release": str(clang_release(build.kbuild.toolchain.version)),
         "tag": content_digest(folder)[:16],
     }
     lines = [f"{name}={shlex.quote(value)}" for name, value in settings.items()]

@@ -8,7 +8,6 @@ import msgspec
 
 from klab.core import progress
 from klab.core.cache import Cache
-from klab.core.digests import content_digest, file_digest
 from klab.kernel.built import Kernel
 from klab.kernel.symbols import source_name
 from kpgo.probes.inlined import Copies, inlined_copies, rebuilt_binaries
@@ -28,7 +27,7 @@ def damage_to(kept: Kept, baseline: Kernel, optimized: Kernel, cache: Cache) -> 
             for binary, names in kept.functions.items():
                 lines = [*lost_entries(names, before[binary], after[binary])]
                 if binary in rebuilt_binaries(optimized):
-                    lines += inlined(names, copies[binary])
+                    lines += inlined(names, before[binary], copies[binary])
                     old, new = (
                         calls_of(binaries_of(kernel)[binary], names | kept.functions[VMLINUX], listed[binary])
                         for kernel, listed in ((baseline, before), (optimized, after))
@@ -37,11 +36,8 @@ def damage_to(kept: Kept, baseline: Kernel, optimized: Kernel, cache: Cache) -> 
                 found += [line if binary == VMLINUX else f"{line} (in {binary})" for line in lines]
         (folder / "damage.json").write_bytes(msgspec.json.encode(found))
 
-    recipe = {
-        "kernels": [(file_digest(kernel.vmlinux), kernel.folder.name) for kernel in (baseline, optimized)],
-        "kept": content_digest(kept.list_file),
-        "code": [file_digest(path) for path in sorted(Path(__file__).parent.glob("*.py"))],
-    }
+    code = [calls_in, functions_in, inventories, inlined_copies]
+    recipe = {"kernels": [baseline.digest, optimized.digest], "kept": kept.list_file, "code": code}
     folder = cache.entry("audits", recipe, audit)
     return msgspec.json.decode((folder / "damage.json").read_bytes(), type=list[str])
 
@@ -64,9 +60,13 @@ def lost_entries(names: Set[str], before: Inventory, after: Inventory) -> Iterat
             yield f"{name}: is not in BTF"
 
 
-def inlined(names: Set[str], copies: Copies) -> Iterator[str]:
+def inlined(names: Set[str], before: Inventory, copies: Copies) -> Iterator[str]:
+    """A header's static inline function counts only in the files where the baseline has it out of line."""
     for name in sorted(names & copies.keys()):
-        yield f"{name}: was inlined into {', '.join(sorted(copies[name]))}"
+        files = {f.file for f in before.functions if source_name(f.symbol) == name}
+        anywhere = not all(files)  # it is global, or its file is not known
+        if holders := {h for file, found in copies[name].items() if anywhere or file in files for h in found}:
+            yield f"{name}: was inlined into {', '.join(sorted(holders))}"
 
 
 def calls_of(binary: Path, names: Set[str], inventory: Inventory) -> Calls:

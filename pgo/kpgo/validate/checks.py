@@ -13,6 +13,7 @@ from klab.analysis.compare import Comparison, Verdict
 from klab.guest.metrics import INSTRUCTIONS, METRIC_TITLES
 from klab.guest.sample import Sample
 from klab.kernel.config import KernelConfig
+from klab.kernel.quirks import OPTION_NAMES
 from klab.kernel.symbols import source_name
 from kpgo.profile.model import Function, Profile
 from kpgo.validate.thunks import Bypass
@@ -33,7 +34,7 @@ _LARGEST_FRAME = 2048  # the kernel's default limit on 64 bits; a config that gr
 
 Pair = tuple[Sample, Sample]
 
-_THUNK_OPTIONS = {"return": "RETHUNK", "indirect branch": "RETPOLINE"}
+_THUNK_OPTIONS = {"return": "MITIGATION_RETHUNK", "indirect branch": "MITIGATION_RETPOLINE"}
 
 
 class Check(msgspec.Struct, frozen=True):
@@ -104,12 +105,7 @@ def kaslr_is_on(config: KernelConfig, pairs: Sequence[Pair]) -> Check:
 
 
 def no_new_bypass(config: KernelConfig, before: Counter[Bypass], after: Counter[Bypass]) -> Check:
-    # Linux 6.9 put MITIGATION_ before both names.
-    guarded = [
-        k
-        for k, name in _THUNK_OPTIONS.items()
-        if config.enabled(name) or config.enabled(f"MITIGATION_{name}")
-    ]
+    guarded = [kind for kind, name in _THUNK_OPTIONS.items() if any(map(config.enabled, OPTION_NAMES[name]))]
     if not guarded:
         return Check("thunks", "not-applicable", "the config has neither retpolines nor return thunks")
     return _check(

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from klab.guest.metrics import INSTRUCTIONS
-from kpgo.report.model import WorkloadResult
 from kpgo.validate.checks import Check
+from kpgo.validate.results import WorkloadResult
 
 
 @dataclass(frozen=True)

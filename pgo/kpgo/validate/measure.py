@@ -15,10 +15,10 @@ from klab.machines.base import Run
 from klab.machines.measure import paired_runs
 from kpgo.methods.lto import changes_beside_lto
 from kpgo.methods.trials import Trial
-from kpgo.pipeline.optimize import Build
-from kpgo.report.model import Boot, WorkloadResult
 from kpgo.validate import checks
 from kpgo.validate import probes as probe_checks
+from kpgo.validate.candidate import Candidate
+from kpgo.validate.results import Boot, WorkloadResult
 from kpgo.validate.thunks import find_bypasses
 
 # What a compiler can change.
@@ -39,8 +39,8 @@ class Validation:
 
 
 def seeds_of(trial: Trial, seeds: int) -> range:
-    """Devices answer in the host's time, which adds noise."""
-    return range(1, seeds * (1 if trial.emulator.repeatable else 2) + 1)
+    """A run on virtio devices depends on the host's timing, so it gets twice as many boots."""
+    return range(1, seeds * (1 if trial.machine.repeatable else 2) + 1)
 
 
 def _sides(boots: Mapping[str, Sequence[Boots]], before: int, after: int) -> dict[str, tuple[Boots, Boots]]:
@@ -55,16 +55,16 @@ def _totals(boot: Measurement) -> dict[str, int]:
 
 def _runs(trials: Sequence[Trial], subjects: Sequence[Subject], seeds: int) -> dict[str, list[list[Run]]]:
     runs: dict[str, list[list[Run]]] = {}
-    for emulator, group in groupby(sorted(trials, key=lambda t: t.emulator.describe()), lambda t: t.emulator):
+    for machine, group in groupby(sorted(trials, key=lambda t: t.machine.describe()), lambda t: t.machine):
         alike = list(group)
-        title = "Measuring" if emulator.repeatable else "Measuring on virtio"
-        found = paired_runs(emulator, subjects, [t.job for t in alike], seeds_of(alike[0], seeds), title)
+        title = "Measuring" if machine.repeatable else "Measuring on virtio"
+        found = paired_runs(machine, subjects, [t.job for t in alike], seeds_of(alike[0], seeds), title)
         runs |= {trial.name: found[trial.job.name] for trial in alike}
     return runs
 
 
 def validate(
-    build: Build, trials: Sequence[Trial], trained: set[str], seeds: int, others: Sequence[Kernel] = ()
+    build: Candidate, trials: Sequence[Trial], trained: set[str], seeds: int, others: Sequence[Kernel] = ()
 ) -> Validation:
     """`others` are measured beside the two kernels, and not checked."""
     kernels, kbuild = (build.baseline, build.optimized), build.kbuild
@@ -79,14 +79,14 @@ def validate(
     sides = _sides(boots, 0, 1)
     comparisons = compare(sides, only=METRICS, with_load_generator=True)
     with_load_generator = [
-        n for n, (t, _) in tests.items() if t.job.kind == "server" and not t.emulator.hardware.net
+        n for n, (t, _) in tests.items() if t.job.kind == "server" and not t.machine.hardware.net
     ]
     servers = compare({name: sides[name] for name in with_load_generator}, only=METRICS)
     results = [
         WorkloadResult(
             name=name,
             trained=name in trained,
-            load=trial.job.describe_load(trial.emulator.has_disk),
+            load=trial.job.describe_load(trial.machine.hardware.disk),
             unit=trial.job.workload.unit,
             units=trial.job.load.units,
             comparison=comparisons[name],
@@ -96,13 +96,13 @@ def validate(
             ],
             server=servers.get(name),
             same_load=len(trial.job.workload.loads) < 2,
-            hardware=trial.emulator.hardware.describe(),
+            hardware=trial.machine.hardware.describe(),
         )
         for name, (trial, _) in tests.items()
     ]
     all_pairs = [pair for before, after, *_ in samples.values() for pair in zip(before, after, strict=True)]
     config = build.baseline.config()
-    logs = list(map(process.log_text, [build.baseline.log, *sorted(build.optimized.folder.glob("*.log"))]))
+    logs = list(map(process.log_text, [build.baseline.log, build.first_link.log, build.optimized.log]))
     entered = probe_checks.count_entries(trials, kernels, build.kept.names)
     outcomes = [
         checks.is_faster(comparisons | {f"{name}'s server": own for name, own in servers.items()}, trained),

@@ -9,7 +9,7 @@ from klab.kernel.built import Kernel
 from klab.kernel.symbols import source_name
 from klab.machines.measure import paired_runs
 from kpgo.methods.trials import Trial
-from kpgo.probes.entries import entries, whole_guest_tracer
+from kpgo.probes.entries import entries
 from kpgo.probes.inlined import inlined_copies
 from kpgo.probes.inventory import inventories
 from kpgo.probes.kept import Kept
@@ -34,7 +34,7 @@ def count_entries(trials: Sequence[Trial], kernels: Sequence[Kernel], kept: Set[
     for trial in trials:
         before, after = counted[trial.name] = Counter[str](), Counter[str]()
         for seed in range(1, _MOST_BOOTS + 1):
-            tracer = whole_guest_tracer(trial.emulator)
+            tracer = trial.machine.tracing(load_generator=True)
             runs = paired_runs(tracer, subjects, [trial.job], [seed], "Counting calls under")[trial.job.name]
             for total, kernel, [run] in zip((before, after), kernels, runs, strict=True):
                 total += entries(kernel, run)
@@ -116,6 +116,6 @@ def inlined_functions(baseline: Kernel, optimized: Kernel, cache: Cache) -> str:
     holders: dict[str, set[str]] = {}
     for copies in inlined_copies(optimized, cache).values():
         for name in copies.keys() & before:
-            holders.setdefault(name, set()).update(copies[name])
+            holders.setdefault(name, set()).update(*copies[name].values())
     lines = (f"{name}: {' '.join(sorted(holders[name]))}\n" for name in sorted(holders))
     return _INLINED_HEADING + "".join(lines)

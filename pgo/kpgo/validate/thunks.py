@@ -18,8 +18,8 @@ from elftools.elf.elffile import ELFFile
 
 from klab.core import process, progress
 from klab.core.cache import Cache
-from klab.core.digests import file_digest
 from klab.kernel.built import Kernel, unpack_module
+from klab.kernel.elf import elf_symbols
 from klab.kernel.symbols import source_name
 
 _LABEL = re.compile(r"[0-9a-f]+ <(.+)>:")
@@ -27,7 +27,7 @@ _SECTION = re.compile(r"Disassembly of section (.+):")
 _BRANCH = re.compile(r"\s*([0-9a-f]+):\s+(?:(?:notrack|repz?|bnd|cs)\s+)*(ret|call|j)\w*\s*(.*)")
 _THUNK_TARGET = re.compile(r"<__x86_(return_thunk|indirect_thunk_\w+)>")
 _THUNK_RELOCATION = re.compile(r"R_X86_64_(?:PLT|PC)32\s+__x86_(return_thunk|indirect_thunk)")
-# At this instruction, objdump before 2.41 loses its place in the code.
+# objdump before 2.41 does not know LKGS, and misreads the instructions that follow it.
 _LKGS, _NOP = b"\xf2\x0f\x00\xf7", b"\x0f\x1f\x40\x00"
 _SITE_LISTS = {"return": ".return_sites", "indirect branch": ".retpoline_sites"}
 
@@ -62,7 +62,7 @@ def bypasses_in(
 
 
 def disassemble_branches(binary: Path) -> list[str]:
-    """Of a copy, which it changes."""
+    """Overwrites the file's LKGS instructions, so give it a copy."""
     binary.write_bytes(binary.read_bytes().replace(_LKGS, _NOP))
     # grep keeps the few lines that matter out of several million.
     script = r""" objdump -dr --no-show-raw-insn "$0" | grep -E ':$|file format|\sret|\*|_thunk|pv_ops' """
@@ -78,11 +78,13 @@ def _site_addresses(elf: ELFFile, kind: str) -> list[int]:
 
 
 def _code_behind_marks(vmlinux: Path) -> dict[str, str]:
-    """objdump names code after a mark like _stext where it can, and which code lies there differs by link."""
-    listing = process.output_of(["nm", "--print-size", vmlinux])
-    sized = dict(re.findall(r"^(\w+) \w+ [tT] (\S+)$", listing, re.MULTILINE))
-    marks = re.findall(r"^(\w+) T (\S+)$", listing, re.MULTILINE)
-    return {mark: source_name(sized[address]) for address, mark in marks if address in sized}
+    """The function at each marker symbol, such as _stext.
+
+    objdump labels code with the marker's name, and which function lies there differs from link to link.
+    """
+    code = [symbol for symbol in elf_symbols(vmlinux) if symbol.code_section]
+    sized = {symbol.address: source_name(symbol.name) for symbol in code if symbol.size}
+    return {s.name: sized[s.address] for s in code if not (s.size or s.is_local) and s.address in sized}
 
 
 def _audit_binary(binary: Path) -> list[Bypass]:
@@ -128,10 +130,5 @@ def find_bypasses(kernel: Kernel, cache: Cache) -> Counter[Bypass]:
             found = list(chain.from_iterable(pool.map(bypasses_of, [kernel.vmlinux, *kernel.modules()])))
         (folder / "bypasses.json").write_bytes(msgspec.json.encode(found))
 
-    recipe = {
-        "kernel": file_digest(kernel.image),
-        "build": kernel.folder.name,
-        "code": file_digest(Path(__file__)),
-    }
-    folder = cache.entry("audits", recipe, audit)
+    folder = cache.entry("audits", {"kernel": kernel.digest}, audit)
     return Counter(msgspec.json.decode((folder / "bypasses.json").read_bytes(), type=list[Bypass]))

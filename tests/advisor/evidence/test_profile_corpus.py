@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from kadvise.evidence.bootline import parse_boot_line
 from kadvise.evidence.profiles import read_profile
 from kadvise.evidence.system import read_audit_rules, read_cmdline, read_vulnerabilities
+from klab.core.boot_line import parse_boot_line
 from klab.errors import InputError
 
 CORPUS = Path(__file__).parents[4] / "shared/corpus/profiles"

@@ -1,15 +1,15 @@
 import pytest
 
 from kadvise.evidence.merge import merge_systems, merge_workloads
-from kadvise.evidence.model import Recording, Samples, Syscall, System, Workload
+from kadvise.evidence.model import Activity, Recording, Samples, Syscall, System
 from kadvise.evidence.profiles import read_profile
 from kadvise.evidence.stacks import KEPT_STACKS, StackCollector
 from kadvise.evidence.stored import is_recording, named_workload, read_recording, write_recording
 from klab.errors import InputError
 
-TABLE = Workload("strace-c", syscalls={"read": Syscall(100)})
-STAT = Workload("perf-stat", cpu_seconds=2.0, user_seconds=1.5, system_seconds=0.5, page_faults=10)
-RECORDED = Workload("recording", syscalls={"read": Syscall(30)}, cpu_seconds=1.0)
+TABLE = Activity("strace-c", syscalls={"read": Syscall(100)})
+STAT = Activity("perf-stat", cpu_seconds=2.0, user_seconds=1.5, system_seconds=0.5, page_faults=10)
+RECORDED = Activity("recording", syscalls={"read": Syscall(30)}, cpu_seconds=1.0)
 
 
 def test_many_stacks_keep_their_shares_in_bounded_space():
@@ -43,12 +43,12 @@ def test_a_true_rate_is_not_spoilt_by_other_profiles():
 
 def test_samples_in_different_units_count_equally():
     parts = [Samples(1e9, {"a": 5e8}), Samples(10, {"b": 1})]
-    merged = merge_workloads([Workload("folded", samples=part) for part in parts]).samples
+    merged = merge_workloads([Activity("folded", samples=part) for part in parts]).samples
     assert (merged.share(["a"]), merged.share(["b"])) == (0.25, 0.05)
 
 
 def test_kernel_only_samples_are_scaled_by_system_time():
-    merged = merge_workloads([STAT, Workload("perf-report", samples=Samples(10, {"a": 4, "b": 6}))])
+    merged = merge_workloads([STAT, Activity("perf-report", samples=Samples(10, {"a": 4, "b": 6}))])
     assert merged.samples.share(["a"]) == pytest.approx(0.1)
 
 
@@ -62,7 +62,7 @@ def test_later_system_evidence_wins():
 
 def test_recording_survives_a_file(tmp_path):
     path = tmp_path / "recording.json"
-    recording = Recording(Workload("recording", samples=Samples(2, {"a;b": 1})), System(cmdline="nopti"))
+    recording = Recording(Activity("recording", samples=Samples(2, {"a;b": 1})), System(cmdline="nopti"))
     write_recording(recording, path)
     assert is_recording(path)
     assert read_recording(path) == recording

@@ -4,13 +4,14 @@ import re
 import pytest
 
 from kadvise.evidence.audit import parse_audit_rules
-from kadvise.evidence.bootline import parse_boot_line, parse_cmdline
+from kadvise.evidence.bootline import parse_cmdline
 from kadvise.evidence.cpu import parse_vulnerabilities
 from kadvise.evidence.live import read_live_system
 from kadvise.evidence.model import System
 from kadvise.evidence.redact import redacted
 from kadvise.evidence.sysctl import parse_sysctls
 from kadvise.evidence.system import read_vulnerabilities
+from klab.core.boot_line import parse_boot_line
 from klab.core.resources import RULES
 from klab.errors import InputError
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 
 from kadvise.evidence.formats.fields import DECIMAL, Programs, decimal
-from kadvise.evidence.model import Workload
+from kadvise.evidence.model import Activity
 from kadvise.evidence.stacks import StackCollector
 from klab.errors import InputError
 
@@ -29,7 +29,7 @@ def looks_folded(lines: list[str]) -> bool:
     return bool(stacks) and 2 * counted >= len(rows)
 
 
-def read_folded(lines: Iterable[str], arch: str) -> Workload:
+def read_folded(lines: Iterable[str], arch: str) -> Activity:
     stacks, programs = StackCollector(), Programs()
     skipped = 0
     for line in lines:
@@ -48,7 +48,7 @@ def read_folded(lines: Iterable[str], arch: str) -> Workload:
         )
     if skipped:
         notes.append(f"Stacks without a count were passed over: {skipped}.")
-    return Workload("folded", programs=programs.main(), samples=samples, notes=notes)
+    return Activity("folded", programs=programs.main(), samples=samples, notes=notes)
 
 
 def _weight(text: str) -> float | None:

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from kadvise.evidence.formats import events
 from kadvise.evidence.formats.fields import COUNT, DECIMAL, Programs, count, decimal
-from kadvise.evidence.model import Samples, Workload
+from kadvise.evidence.model import Activity, Samples
 from kadvise.evidence.stacks import function_name, is_idle
 from klab.errors import InputError
 
@@ -45,7 +45,7 @@ class _Section:
                 self.inclusive[function_name(row[4])] += shares[0]
 
 
-def read_perf_report(lines: Iterable[str], arch: str) -> Workload:
+def read_perf_report(lines: Iterable[str], arch: str) -> Activity:
     sections = [_Section("cycles")]
     programs = Programs()
     for line in lines:
@@ -61,7 +61,7 @@ def read_perf_report(lines: Iterable[str], arch: str) -> Workload:
     return _workload([section for section in sections if section.listed], programs)
 
 
-def _workload(sections: list[_Section], programs: Programs) -> Workload:
+def _workload(sections: list[_Section], programs: Programs) -> Activity:
     if not sections:
         raise InputError("the perf report has no symbols", hint="run `perf report --stdio` without --sort")
     timed = [section for section in sections if events.samples_kernel_time(section.event)]
@@ -89,4 +89,4 @@ def _workload(sections: list[_Section], programs: Programs) -> Workload:
     if (listed := min(section.listed for section in timed)) < 0.9:
         notes.append(f"The report lists only {listed:.0%} of the samples, so kernel shares may be too low.")
     samples = Samples(max(0.0, total - idle), dict(stacks), flat=True, inclusive=dict(inclusive))
-    return Workload("perf-report", programs=programs.main(), samples=samples, notes=notes)
+    return Activity("perf-report", programs=programs.main(), samples=samples, notes=notes)

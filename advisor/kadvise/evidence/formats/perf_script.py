@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 
 from kadvise.evidence.formats import events
 from kadvise.evidence.formats.fields import Programs
-from kadvise.evidence.model import Syscall, Workload
+from kadvise.evidence.model import Activity, Syscall
 from kadvise.evidence.stacks import StackCollector
 from kadvise.evidence.syscalls import name_of_number, name_of_tracepoint, numbers_note
 
@@ -20,7 +20,7 @@ _MOST_FRAMES = 1024
 _SYSCALL_NUMBER = re.compile(r"NR (\d{1,9})")
 
 
-def read_perf_script(lines: Iterable[str], arch: str) -> Workload:
+def read_perf_script(lines: Iterable[str], arch: str) -> Activity:
     stacks, programs = StackCollector(), Programs()
     numbers: Counter[int] = Counter()
     named: Counter[str] = Counter()
@@ -48,7 +48,7 @@ def read_perf_script(lines: Iterable[str], arch: str) -> Workload:
     if numbers:
         named = Counter({name_of_number(number, arch): calls for number, calls in numbers.items()})
         notes.append(numbers_note(arch))
-    return Workload(
+    return Activity(
         "perf-script",
         programs=programs.main(),
         syscalls={name: Syscall(calls) for name, calls in named.items()},

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from kadvise.evidence.formats.fields import COUNT, DECIMAL, count, decimal
 from kadvise.evidence.merge import merge_workloads
-from kadvise.evidence.model import OTHER, Syscall, Workload
+from kadvise.evidence.model import OTHER, Activity, Syscall
 from kadvise.evidence.syscalls import name_of_tracepoint
 
 EVENT = (
@@ -77,10 +77,10 @@ class _Run:
         return {event: value * runs for event, value in _totals(self.table).items()}
 
 
-def read_perf_stat(lines: Iterable[str], arch: str, of_processes: bool = False) -> Workload:
+def read_perf_stat(lines: Iterable[str], arch: str, of_processes: bool = False) -> Activity:
     """`of_processes` is for a caller who ran perf, and so knows that it did not count whole CPUs."""
     runs = [_workload(run, of_processes) for run in _runs(lines) if run.table or run.interval or run.times]
-    return merge_workloads(runs or [Workload("perf-stat")])
+    return merge_workloads(runs or [Activity("perf-stat")])
 
 
 def _runs(lines: Iterable[str]) -> Iterator[_Run]:
@@ -151,7 +151,7 @@ def _of_both_modes(event: str, modes: dict[str, float]) -> float | None:
     return max(modes.values())  # clocks and syscalls count the same under either modifier
 
 
-def _workload(run: _Run, of_processes: bool) -> Workload:
+def _workload(run: _Run, of_processes: bool) -> Activity:
     totals = run.totals()
     times = {name: totals[event] for event, name in _TIME_OF_EVENT.items() if event in totals} | run.times
     elapsed, clock = times.get("time elapsed", run.interval_end or None), _first(totals, *_CLOCKS)
@@ -159,7 +159,7 @@ def _workload(run: _Run, of_processes: bool) -> Workload:
     if faults is None and "minor-faults" in totals:
         faults = totals["minor-faults"] + totals.get("major-faults", 0)
     switches = _first(totals, *_SWITCHES)
-    workload = Workload(
+    workload = Activity(
         "perf-stat",
         syscalls=_syscalls(totals),
         elapsed_seconds=elapsed,

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 
 from kadvise.evidence.formats.fields import COUNT, DECIMAL, Programs, count, decimal
-from kadvise.evidence.model import Syscall, Workload
+from kadvise.evidence.model import Activity, Syscall
 from kadvise.evidence.syscalls import name_of_number, name_of_tracepoint, numbers_note, sum_syscalls
 from klab.errors import InputError
 
@@ -18,9 +18,9 @@ _BPFTRACE_ROW = re.compile(rf"\s*+@(\w*)\[([^\]]+)\]:\s*({COUNT})\s*$")
 _TOP = re.compile(r"top (\d+)", re.IGNORECASE)
 
 
-def read_strace(lines: Iterable[str], arch: str) -> Workload:
+def read_strace(lines: Iterable[str], arch: str) -> Activity:
     notes: list[str] = []
-    return Workload("strace-c", syscalls=sum_syscalls(_strace_rows(lines, notes)), notes=notes)
+    return Activity("strace-c", syscalls=sum_syscalls(_strace_rows(lines, notes)), notes=notes)
 
 
 def _strace_rows(lines: Iterable[str], notes: list[str]) -> Iterator[tuple[str, Syscall]]:
@@ -48,11 +48,11 @@ def _strace_rows(lines: Iterable[str], notes: list[str]) -> Iterator[tuple[str, 
         notes.append("The strace table has no total row, so it may have been cut short.")
 
 
-def read_perf_trace(lines: Iterable[str], arch: str) -> Workload:
+def read_perf_trace(lines: Iterable[str], arch: str) -> Activity:
     programs = Programs()
     notes: list[str] = []
     syscalls = sum_syscalls(_perf_trace_rows(lines, programs, notes))
-    return Workload("perf-trace-s", programs=programs.main(), syscalls=syscalls, notes=notes)
+    return Activity("perf-trace-s", programs=programs.main(), syscalls=syscalls, notes=notes)
 
 
 def _perf_trace_rows(
@@ -97,7 +97,7 @@ def _syscall(columns: list[str], cells: list[str], line: str, time: str, unit: f
     )
 
 
-def read_bcc(lines: Iterable[str], arch: str) -> Workload:
+def read_bcc(lines: Iterable[str], arch: str) -> Activity:
     notes: dict[str, None] = {}
 
     def rows() -> Iterator[tuple[str, Syscall]]:
@@ -114,10 +114,10 @@ def read_bcc(lines: Iterable[str], arch: str) -> Workload:
                 _note_top(line, notes)
 
     syscalls = sum_syscalls(rows())
-    return Workload("syscount-bcc", syscalls=syscalls, notes=list(notes))
+    return Activity("syscount-bcc", syscalls=syscalls, notes=list(notes))
 
 
-def read_bpftrace(lines: Iterable[str], arch: str) -> Workload:
+def read_bpftrace(lines: Iterable[str], arch: str) -> Activity:
     notes: dict[str, None] = {}
     programs = Programs()
 
@@ -133,7 +133,7 @@ def read_bpftrace(lines: Iterable[str], arch: str) -> Workload:
                 programs.add(row[2], count(row[3]))
 
     syscalls = sum_syscalls(rows())
-    return Workload("syscount-bpftrace", programs=programs.main(), syscalls=syscalls, notes=list(notes))
+    return Activity("syscount-bpftrace", programs=programs.main(), syscalls=syscalls, notes=list(notes))
 
 
 def _named(key: str, arch: str, notes: dict[str, None]) -> str:

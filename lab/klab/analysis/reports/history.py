@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 
-from klab.analysis.history import History, Step
+from klab.analysis.history import History, Transition
 from klab.analysis.reports.common import absences, figure_title, percent, provenance, share
 from klab.analysis.results import Result
 from klab.pages.document import Block, Fields, Heading, Inline, Paragraph, Picture, Span, Table, one_line
@@ -58,7 +58,7 @@ def _row(history: History, test: str, marks: Mapping[tuple[str, int], float]) ->
     return [*row, share(history.kernel_shares[test])] if history.kernel_shares else row
 
 
-def _step_row(step: Step, names: Sequence[str]) -> list[str]:
+def _step_row(step: Transition, names: Sequence[str]) -> list[str]:
     changes = [change for change in (step.change, step.all_instructions_change) if change is not None]
     return [step.test, names[step.since], names[step.kernel], *map(percent, changes)]
 

@@ -52,7 +52,7 @@ def run_page(result: Result) -> Iterator[Block]:
             tests.append([name, _best(boots), *medians, *shares])
             continue
         whole = boot_values(boots, with_load_generator=True)
-        extra = ["with the load generator"] * bool(boots[0].load_generator)
+        extra = ["with the load generator"] if boots[0].load_generator else []
         rows = [
             [
                 METRIC_TITLES[metric],

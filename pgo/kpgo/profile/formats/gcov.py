@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from klab.errors import InputError
-from kpgo.profile.compilers import OLDEST_GCC
+from klab.kernel.quirks import PROFILING_COMPILERS
 from kpgo.profile.formats.counters import Counters, Record
 
+[OLDEST_GCC] = PROFILING_COMPILERS["gcc"].since
 _NOTES, _DATA = b"oncg", b"adcg"
 _FUNCTION, _FIRST_COUNTER, _COUNTER_STEP, _SUMMARY = 0x01000000, 0x01A10000, 1 << 17, 0xA1000000
 _HEADER_BYTES = 16

@@ -12,10 +12,11 @@ import numpy as np
 from elftools.elf.elffile import ELFFile
 from numpy.typing import NDArray
 
-from klab.core import process
 from klab.errors import InputError
+from klab.kernel.arch import DEFAULT_ARCH
 from klab.kernel.built import module_name
-from klab.kernel.symbols import parse_symbols
+from klab.kernel.elf import elf_symbols
+from klab.kernel.symbols import with_ends
 from klab.machines.tracer import Trace, is_thunk
 
 FIELDS = ["--show-mmap-events", "--hide-call-graph", "--fields"]
@@ -39,7 +40,7 @@ Addresses = NDArray[np.uint64]
 
 
 @dataclass
-class Recording:
+class PerfSamples:
     stacks: int = 0
     slide: int | None = None
     modules: dict[str, int] = field(default_factory=dict)  # where each was loaded
@@ -65,11 +66,13 @@ class Recording:
 
 class _Vmlinux:
     def __init__(self, path: Path) -> None:
-        symbols = parse_symbols(process.output_of(["nm", "--", path]))
+        symbols = with_ends((s.address, s.name) for s in elf_symbols(path) if s.code_section and s.name)
         self.path, self.addresses = path, {symbol.name: symbol.start for symbol in symbols}
         if "_stext" not in self.addresses:
             raise InputError(f"{path} is stripped", "give the vmlinux that has symbols and debug information")
-        thunks = sorted({(symbol.start, symbol.end) for symbol in symbols if is_thunk(symbol.name)})
+        thunks = sorted(
+            {(symbol.start, symbol.end) for symbol in symbols if is_thunk(symbol.name, DEFAULT_ARCH)}
+        )
         self._thunk_bounds = np.array(thunks, np.uint64).ravel()
         with path.open("rb") as file:
             text = ELFFile(file).get_section_by_name(".text")
@@ -96,8 +99,8 @@ class _Vmlinux:
         return _PATCHABLE_BRANCH.match(code) is not None
 
 
-def read_script(lines: Iterator[str], vmlinux: Path) -> Recording:
-    kernel, recording = _Vmlinux(vmlinux), Recording()
+def read_script(lines: Iterator[str], vmlinux: Path) -> PerfSamples:
+    kernel, recording = _Vmlinux(vmlinux), PerfSamples()
     number, previous = cache(lambda digits: int(digits, 16)), ""
     while batch := list(islice(lines, _LINES_AT_ONCE)):
         branches, depths = [], []
@@ -123,7 +126,7 @@ def read_script(lines: Iterator[str], vmlinux: Path) -> Recording:
     return recording
 
 
-def _read_mapping(line: str, kernel: _Vmlinux, recording: Recording) -> None:
+def _read_mapping(line: str, kernel: _Vmlinux, recording: PerfSamples) -> None:
     if not (mapping := _MAPPING.search(line)):
         return
     start, reference, name = mapping.groups()
@@ -133,7 +136,7 @@ def _read_mapping(line: str, kernel: _Vmlinux, recording: Recording) -> None:
         recording.slide = int(reference, 16) - linked
 
 
-def _add_stacks(branches: Addresses, depths: list[int], kernel: _Vmlinux, recording: Recording) -> None:
+def _add_stacks(branches: Addresses, depths: list[int], kernel: _Vmlinux, recording: PerfSamples) -> None:
     """The branches of all stacks in one column, oldest first."""
     if not recording.stacks:
         recording.slide = _slide_that_fits(branches, kernel, recording.slide)

@@ -10,16 +10,19 @@ from elftools.elf.constants import SH_FLAGS
 from elftools.elf.elffile import ELFFile
 
 from klab.core import process, progress
-from klab.core.tools import Llvm
+from klab.errors import VerdictError
 from klab.kernel.built import module_name, unpack_module
+from klab.kernel.toolchain import Toolchain
 from klab.machines.tracer import Trace
-from kpgo.profile.model import Function
+from kpgo.profile.model import Function, Origin, Profile, Training
+
+SAMPLES_NAME = "kernel.afdo"
 
 _MODULE_ADDRESS = 0xFFFFFFFFC0000000
 
 
 def from_trace(
-    trace: Trace, vmlinux: Path, modules: Sequence[Path], bases: Mapping[str, int], llvm: Llvm
+    trace: Trace, vmlinux: Path, modules: Sequence[Path], bases: Mapping[str, int], llvm: Toolchain
 ) -> bytes:
     """`bases` tells where each loaded module's code starts, in the trace's addresses."""
     with tempfile.TemporaryDirectory() as folder, progress.step("Converting the trace to a profile"):
@@ -44,14 +47,14 @@ def from_trace(
         return merged([(part, 1) for part in parts], llvm)
 
 
-def merged(weighted: Iterable[tuple[Path, int]], llvm: Llvm) -> bytes:
+def merged(weighted: Iterable[tuple[Path, int]], llvm: Toolchain) -> bytes:
     with tempfile.NamedTemporaryFile() as output:
-        merge = [llvm.tool("llvm-profdata"), "merge", "--sample", "--extbinary", "-o", output.name]
+        merge = [llvm.tool("profdata"), "merge", "--sample", "--extbinary", "-o", output.name]
         process.output_of([*merge, *(f"--weighted-input={weight},{path}" for path, weight in weighted)])
         return Path(output.name).read_bytes()
 
 
-def _link(module: Path, binary: Path, llvm: Llvm) -> int:
+def _link(module: Path, binary: Path, llvm: Toolchain) -> int:
     """llvm-profgen reads no relocatable file. This one has its code laid out as the kernel does it."""
     unpack_module(module, plain := binary.with_suffix(".ko"))
     with plain.open("rb") as file:
@@ -65,12 +68,12 @@ def _link(module: Path, binary: Path, llvm: Llvm) -> int:
                 placed.append(f'"{section.name}" {_MODULE_ADDRESS + size:#x} : {{ *("{section.name}") }}')
                 size += section["sh_size"]
     binary.with_suffix(".lds").write_text(f"SECTIONS {{ {' '.join(placed)} }}")
-    link = [llvm.tool("ld.lld"), "--unresolved-symbols=ignore-all", "--noinhibit-exec", "--entry=0"]
+    link = [llvm.linker, "--unresolved-symbols=ignore-all", "--noinhibit-exec", "--entry=0"]
     process.output_of([*link, "-T", binary.with_suffix(".lds"), "-o", binary, plain])
     return size
 
 
-def _convert(trace: Trace, binary: Path, shift: int, output: Path, llvm: Llvm) -> Path:
+def _convert(trace: Trace, binary: Path, shift: int, output: Path, llvm: Toolchain) -> Path:
     def table(rows: Iterable[tuple[int, int, int]], arrow: str) -> str:
         # QEMU may translate one block several times.
         totals: Counter[tuple[int, int]] = Counter()
@@ -81,17 +84,24 @@ def _convert(trace: Trace, binary: Path, shift: int, output: Path, llvm: Llvm) -
 
     listing = output.with_suffix(".txt")
     listing.write_text(table(trace.blocks, "-") + table(trace.edges, "->"))
-    profgen = [llvm.tool("llvm-profgen"), "--kernel", f"--binary={binary}", "--use-offset=0"]
+    profgen = [llvm.tool("profgen"), "--kernel", f"--binary={binary}", "--use-offset=0"]
     process.output_of([*profgen, f"--unsymbolized-profile={listing}", "-o", output])
     return output
 
 
-def functions_in(data: bytes, llvm: Llvm) -> list[Function]:
+def functions_in(data: bytes, llvm: Toolchain) -> list[Function]:
     """Each function's samples, with those of what was inlined into it."""
     with tempfile.NamedTemporaryFile() as file:
         Path(file.name).write_bytes(data)
-        text = process.output_of(
-            [llvm.tool("llvm-profdata"), "merge", "--sample", "--text", "-o", "-", file.name]
-        )
+        text = process.output_of([llvm.tool("profdata"), "merge", "--sample", "--text", "-o", "-", file.name])
     heads = re.findall(r"^(\S+):(\d+):\d+$", text, re.MULTILINE)
     return [Function(name, counts=[int(total)]) for name, total in sorted(heads) if int(total)]
+
+
+def sample_profile(data: bytes, origin: Origin, training: Training, llvm: Toolchain) -> Profile:
+    if not (functions := functions_in(data, llvm)):
+        raise VerdictError(
+            "the profile is empty: no address maps to a source line of the kernel",
+            "vmlinux needs its debug information: check for -g0 in KCFLAGS, and that it is not stripped",
+        )
+    return Profile(method="autofdo", origin=origin, trainings=[training], functions=functions, samples=data)

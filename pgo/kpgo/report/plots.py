@@ -1,17 +1,16 @@
-"""The report, as one page that needs no other file."""
+"""A workload's changes as a bar chart."""
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.axes import Axes
 from matplotlib.ticker import PercentFormatter
 
 from klab.guest.metrics import METRIC_TITLES
 from klab.pages.plots import svg_figure
-from kpgo.report.model import Report, WorkloadResult
+from kpgo.validate.results import WorkloadResult
 
 _BAR_COLOURS = {"faster": "#7cc4a0", "slower": "#e58b82"}
 
 
-def _plot(workload: WorkloadResult, axis_limits: tuple[float, float]) -> str:
+def plot(workload: WorkloadResult, axis_limits: tuple[float, float]) -> str:
     with svg_figure(8.6, 2.5) as (figure, svg):
         _draw(figure.subplots(), workload, axis_limits)
         return svg()
@@ -36,17 +35,3 @@ def _draw(axes: Axes, workload: WorkloadResult, axis_limits: tuple[float, float]
     axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
     axes.set_xlabel(f"change in the work of the kernel per {workload.unit}, counted in the emulator")
     axes.spines[["top", "right"]].set_visible(False)
-
-
-def render_html(report: Report) -> str:
-    ends = [
-        0,
-        *(end for w in report.workloads for d in w.comparison.metrics.values() for end in (d.low, d.high)),
-    ]
-    limits = min(ends) - 0.03, max(ends) + 0.03
-    templates = Environment(loader=PackageLoader("kpgo"), autoescape=True, undefined=StrictUndefined)
-    templates.filters["change"] = lambda fraction: f"{fraction:+.1%}".replace("-", "\N{MINUS SIGN}")
-    templates.filters["count"] = "{:,.0f}".format
-    templates.filters["share"] = "{:.0%}".format
-    plots = {workload.name: _plot(workload, limits) for workload in report.workloads}
-    return templates.get_template("report.html").render(report=report, plots=plots, titles=METRIC_TITLES)

@@ -3,37 +3,33 @@
 import re
 from collections.abc import Callable, Iterable
 from fnmatch import fnmatchcase
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import TypeVar
 
 from kadvise.evidence.knobs import KNOBS
-from kadvise.evidence.model import System, Workload
+from kadvise.evidence.model import Activity, System
 from kadvise.rules.boot import BootLine, command_line, ignores_boot_loader, with_arguments
+from kadvise.rules.conditions import Condition
+from kadvise.rules.load import RuleSet
+from klab.core.versions import parse_version
 from klab.kernel.config import KernelConfig
-
-if TYPE_CHECKING:
-    from kadvise.rules.conditions import Condition
-    from kadvise.rules.load import RuleSet
+from klab.kernel.quirks import SYSCTLS_ON_BOOT_LINE
 
 _Value = TypeVar("_Value")
 _QUOTED_LENGTH = 200
-_SYSCTLS_ON_BOOT_LINE = (5, 8)
-
-
-def parse_version(text: str) -> tuple[int, ...] | None:
-    """The numbers that start a release such as "6.1.0-18-amd64"."""
-    match = re.match(r"v?(\d{1,4}(?:\.\d{1,6}){1,3})", text.strip())
-    return tuple(map(int, match[1].split("."))) if match else None
 
 
 class Facts:
-    """Keeps a trail of what was asked and answered, from which a finding explains itself."""
+    """Has a method for each function and variable that a condition may name.
+
+    `seen` and `missing` record each question, so that a finding can show its evidence.
+    """
 
     def __init__(
         self,
-        rules: "RuleSet",
+        rules: RuleSet,
         config: KernelConfig,
         system: System,
-        workload: Workload | None = None,
+        workload: Activity | None = None,
         traits: Iterable[str] = (),
     ) -> None:
         self.rules = rules
@@ -43,7 +39,7 @@ class Facts:
         self.traits = frozenset(traits)
         self.seen: list[str] = []
         self.missing: list[str] = []
-        self._version = parse_version(config.version or "")
+        self._version = parse_version(config.version or "") or None
         self.boot_line = self._read_boot_line(command_line(config, system.cmdline))
         self.knows_boot_line = system.cmdline is not None or ignores_boot_loader(config)
 
@@ -107,7 +103,7 @@ class Facts:
 
     def sysctl(self, name: str) -> str | None:
         value = self.system.sysctls.get(name)
-        if value is None and (self._version or _SYSCTLS_ON_BOOT_LINE) >= _SYSCTLS_ON_BOOT_LINE:
+        if value is None and (not self._version or self._version in SYSCTLS_ON_BOOT_LINE):
             value = self.boot_value(f"sysctl.{name}") or self.boot_value(f"sysctl.{name.replace('.', '/')}")
         return self._report(value, f"{name} = ", f"{name} (--sysctl)")
 
@@ -127,8 +123,14 @@ class Facts:
         known = self.system.cpu.flags if self.system.cpu else None
         return self._answer(not known.isdisjoint(flags) if known else None, f"CPU has {flags[0]}", _LSCPU)
 
-    def cpu_field(self, field: str) -> Any:
-        return self._report(getattr(self.system.cpu, field, None), f"CPU {field} ", _LSCPU)
+    def cpu_vendor(self) -> str | None:
+        return self._report(self.system.cpu.vendor if self.system.cpu else None, "CPU vendor ", _LSCPU)
+
+    def cpu_family(self) -> int | None:
+        return self._report(self.system.cpu.family if self.system.cpu else None, "CPU family ", _LSCPU)
+
+    def cpu_model(self) -> int | None:
+        return self._report(self.system.cpu.model if self.system.cpu else None, "CPU model ", _LSCPU)
 
     def audit_rules(self) -> int | None:
         count = self.system.audit.rules_passed if self.system.audit else None
@@ -173,7 +175,7 @@ class Facts:
     def _read_boot_line(self, text: str) -> BootLine:
         return BootLine(text, self.rules.parameters, self._holds_unrecorded, self._version)
 
-    def _holds_unrecorded(self, condition: "Condition") -> bool | None:
+    def _holds_unrecorded(self, condition: Condition) -> bool | None:
         """Which parser a kernel has is no evidence for the finding that is being judged."""
         trail = self.seen, self.missing
         self.seen, self.missing = [], []
@@ -206,36 +208,3 @@ class Facts:
 
 _LSCPU = "the CPU's model (lscpu, given to --vulnerabilities)"
 _WORKLOAD = "a workload (--profile, --workload)"
-
-
-class Function(NamedTuple):
-    method: Callable[..., Any]
-    is_test: bool
-    arguments: int | None = None  # None: one or more
-
-
-FUNCTIONS = {
-    "boot": Function(Facts.boot, is_test=True),
-    "booted_with": Function(Facts.booted_with, is_test=True),
-    "boot_lists": Function(Facts.boot_lists, is_test=True),
-    "cpu": Function(Facts.cpu, is_test=True, arguments=2),
-    "cpu_flag": Function(Facts.cpu_flag, is_test=True),
-    "trait": Function(Facts.trait, is_test=True),
-    "program": Function(Facts.program, is_test=True),
-    "calls": Function(Facts.calls, is_test=True),
-    "boot_value": Function(Facts.boot_value, is_test=False, arguments=1),
-    "sysctl": Function(Facts.sysctl, is_test=False, arguments=1),
-    "knob": Function(Facts.knob, is_test=False, arguments=1),
-    "rate": Function(Facts.rate, is_test=False),
-    "sampled": Function(Facts.sampled, is_test=False),
-}
-VARIABLES: dict[str, Callable[[Facts], Any]] = {
-    "version": Facts.version,
-    "arch": Facts.arch,
-    "audit_rules": Facts.audit_rules,
-    "audit_enabled": Facts.audit_enabled,
-    "bytes_per_read": Facts.bytes_per_read,
-    "cpu_vendor": lambda facts: facts.cpu_field("vendor"),
-    "cpu_family": lambda facts: facts.cpu_field("family"),
-    "cpu_model": lambda facts: facts.cpu_field("model"),
-}
