@@ -14,9 +14,9 @@ PROGRAM = """
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 import click
-from klab import process
-from klab.cache import Cache
-from klab.command import CommandGroup
+from klab.core import process
+from klab.core.cache import Cache
+from klab.cli.command import CommandGroup
 
 SLOW = ["sh", "-c", "sleep 900 & echo $! >new; mv new pid; wait"]
 
@@ -43,8 +43,9 @@ main()
     ],
 )
 def test_an_interrupt_reaches_every_thread_and_every_descendant(tmp_path, mapper, work, threads):
+    (tmp_path / "program.py").write_text(PROGRAM.format(mapper=mapper, work=work, threads=threads))
     with subprocess.Popen(
-        [sys.executable, "-c", PROGRAM.format(mapper=mapper, work=work, threads=threads)],
+        [sys.executable, "program.py"],
         cwd=tmp_path,
         stderr=subprocess.PIPE,
         text=True,

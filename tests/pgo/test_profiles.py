@@ -33,7 +33,10 @@ def shares(overview):
 
 def test_the_first_format_opens_whole(make_toy):
     profile = read_profile(FROZEN)
-    assert json.loads(profile.encoded()) == json.loads(FROZEN.read_text()) | {
+    stored = json.loads(FROZEN.read_text())
+    assert json.loads(profile.encoded()) == stored | {
+        "kpgo_profile": 2,
+        "trainings": [stored["trainings"][0] | {"hardware": None, "built_in": False, "load_sha256": ""}],
         "layout": None,
         "kept_probes": [],
     }

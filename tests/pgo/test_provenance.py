@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 from msgspec.structs import replace
 
-from kpgo.methods import hardware, importing
+from kpgo.methods import importing
 from kpgo.methods.binary import ProfiledKernel
 from kpgo.profile.formats.perf_script import PerfSamples
 from kpgo.profile.model import Origin, Training
@@ -40,7 +40,7 @@ def test_a_profile_from_a_real_machine_holds_no_command_or_host(kpgo, vmlinux, m
     def train_on(host, kernel, command, name, folder):
         return replace(read_profile(FROZEN), trainings=[Training(name, command, host.describe())])
 
-    monkeypatch.setattr(hardware, "train_on", train_on)
+    monkeypatch.setattr("kpgo.cli.training.train_on", train_on)
     private = ["--host", "root@payroll.invalid", "--command", "bench --password=hunter2"]
     assert kpgo("train", "--kernel", vmlinux, *private, "-o", "p").exit_code == 0
     text = gzip.decompress(Path("p").read_bytes())
