@@ -10,7 +10,7 @@ class Error(Exception):
 
 
 class VerdictError(Error):
-    """The work was done, and its result is against the user: a slower kernel, a failed check."""
+    """The command ran, and its verdict is negative: a slower kernel, or a failed check."""
 
     exit_status = 1
 

@@ -1,4 +1,4 @@
-"""A machine, its workloads and a builder: turns what the user named into subjects, and measures them."""
+"""Turns the kernels that the user named into subjects, and measures them under the chosen workloads."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -22,10 +22,10 @@ from klab.machines.measure import paired_runs
 
 @dataclass(frozen=True)
 class Side:
-    """One side of a comparison, as the command line gives it."""
+    """One of the kernels to compare (A or B), as the command line gives it."""
 
     path: Path | None
-    label: str = ""  # tells two sides with one path apart
+    label: str = ""  # tells A from B when both have the same path
     fragment: Mapping[str, str] = field(default_factory=dict)
     setup: Subject = Subject("", None)  # noqa: RUF009
 
@@ -40,7 +40,7 @@ class Bench:
     jobs: Sequence[Job]
     seeds: int
     builder: Builder
-    tree_config: Path | None = None  # for a source tree that is named as a kernel
+    tree_config: Path | None = None  # --config: how to build a kernel that is given as a source tree
 
     def subjects(self, sides: Sequence[Side]) -> list[Subject]:
         # A kernel that was built elsewhere would differ from ours by more than the fragment.
@@ -133,7 +133,7 @@ class Bench:
 
 
 def results_reader(path: Path) -> Callable[[Path], Results] | None:
-    """None where the path is a kernel, which has yet to be measured."""
+    """The function that reads this results file, or None if the path does not hold results."""
     if not path.is_file() or is_package(path):
         return None
     start = text_start(path)

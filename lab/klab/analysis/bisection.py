@@ -1,4 +1,4 @@
-"""`klab bisect`: measures points of a series until its slowdown is accounted for."""
+"""`klab bisect`: measures kernels between A and B until the slowdown is accounted for."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -24,7 +24,7 @@ from klab.kernel.source import Source, version_of
 
 class Culprit(msgspec.Struct, frozen=True):
     changes: list[str]
-    exact: bool  # otherwise one of several, between which no kernel could be measured
+    exact: bool  # False if the cause is one of several changes, and no kernel between them could be measured
     difference: Difference
 
 
@@ -32,10 +32,10 @@ class Bisection(msgspec.Struct, frozen=True):
     test: str  # the workload or test that slowed most
     whole: Difference
     changes: int
-    kernels: int  # all that were needed, the two ends included
+    kernels: int  # how many kernels were measured, including A and B
     causes: list[Culprit]
     rest: float
-    comparisons: dict[str, Comparison]  # of the two ends, in every test
+    comparisons: dict[str, Comparison]  # A against B, for every test
 
 
 def differences_of(bench: Bench, before: Side, after: Side) -> Differences:
@@ -110,7 +110,7 @@ class _Search:
 
 
 def most_slowed(compared: Mapping[str, Comparison]) -> str:
-    """A test that is slower goes before an equivalent one, whose narrow interval may start higher."""
+    """The test to bisect: a "slower" verdict wins, and then the highest lower bound on the change."""
     changes = {test: comparison.headline for test, comparison in compared.items()}
     return max(changes, key=lambda test: (changes[test].verdict == Verdict.SLOWER, changes[test].low))
 
@@ -129,7 +129,8 @@ def bisect(bench: Bench, series: Series, within: float) -> tuple[Bisection, list
     search = _Search(narrowed, test, within, {end.kernel for end in ends})
     causes, rest = list[Culprit](), whole.change
     if whole.verdict == Verdict.SLOWER:
-        # A test that runs alone meets other caches, so the ends are measured as the probes will be.
+        # A test that runs alone finds the CPU caches in another state. So A and B are measured again, in the
+        # same way as the kernels between them.
         first, last = map(search.costs, results if narrowed.jobs == bench.jobs else narrowed.measure(ends))
         causes, rest = search.causes(series, first, last)
     return Bisection(test, whole, steps, len(search.kernels), causes, rest, compared), results

@@ -12,7 +12,7 @@ from klab.guest.sample import Measurement
 
 CONFIDENCE = 0.95  # for all intervals of a comparison together
 EQUIVALENCE_MARGIN = 0.01
-_LARGEST_LOG = 100  # the interval of two runs that are far apart would overflow
+_LARGEST_LOG = 100  # caps a log ratio; exp() would overflow on the interval of two very different runs
 
 Boots = Sequence[Measurement]
 BootValues = Mapping[str, list[float]]  # for each metric, each boot's figure
@@ -37,8 +37,8 @@ class Difference(msgspec.Struct, frozen=True):
 
 
 class Comparison(msgspec.Struct, frozen=True):
-    metrics: dict[str, Difference]  # the first is the one to judge by
-    kernel_share: float | None = None  # of all instructions, before
+    metrics: dict[str, Difference]  # the first metric decides the verdict
+    kernel_share: float | None = None  # the kernel's fraction of all instructions, in the "before" runs
     all_instructions_change: float | None = None  # kernel and user space together
 
     @property
@@ -51,7 +51,7 @@ def difference(
 ) -> Difference:
     """A t interval on the mean log ratio, widened by Bonferroni's rule for that many intervals."""
     logs = np.log(before), np.log(after)
-    # Unpaired, the smaller side gives the degrees of freedom, which errs on the safe side.
+    # For unpaired runs, the smaller sample gives the degrees of freedom, which is conservative.
     groups = [logs[1] - logs[0]] if paired else logs
     error = np.sqrt(sum(group.var(ddof=1) / len(group) for group in groups))
     reach = error * stdtrit(min(map(len, groups)) - 1, 1 - (1 - CONFIDENCE) / intervals / 2)
@@ -66,7 +66,10 @@ def difference(
 
 
 def boot_values(boots: Boots, with_load_generator: bool = False) -> dict[str, list[float]]:
-    """For each metric, each boot's figure per unit. Zero has no log, and stands as half an event."""
+    """For each metric, each boot's value per unit of work.
+
+    A count of zero has no logarithm, so it is replaced by half an event.
+    """
     rows = [boot.medians(with_load_generator) for boot in boots]
     for row, boot in zip(rows, boots, strict=True):
         if boot.microbenchmark and boot.headline == TIME:
@@ -100,7 +103,7 @@ def compare(
 
 
 def kernel_share(values: BootValues) -> float | None:
-    """Of all instructions. None for times, which hold user space already."""
+    """The kernel's fraction of all instructions. None for timed runs, which include user space already."""
     return (
         float(np.mean(values[INSTRUCTIONS])) / _all_instructions(values) if INSTRUCTIONS in values else None
     )
@@ -125,7 +128,7 @@ def possibly_slower(comparisons: Mapping[str, Comparison]) -> list[str]:
 
 
 def overall(comparisons: Mapping[str, Comparison], missing: Collection[str] = ()) -> Verdict:
-    """One slower test makes a kernel slower, whatever it gains elsewhere. So might one that is unknown."""
+    """One slower test makes the kernel slower. A missing or possibly slower one makes it inconclusive."""
     verdicts = {comparison.headline.verdict for comparison in comparisons.values()}
     if Verdict.SLOWER in verdicts:
         return Verdict.SLOWER

@@ -16,7 +16,7 @@ from klab.machines import tracer
 from klab.machines.base import Run
 from klab.machines.emulator import MODULE_SYMBOLS
 
-Stacks = Mapping[tuple[str, ...], float]  # the own cycles, per unit, of each path of functions
+Stacks = Mapping[tuple[str, ...], float]  # for each call stack, its self cycles per unit of work
 
 UNNAMED = "(generated code)"
 _LARGEST_FUNCTION = 1 << 16
@@ -37,7 +37,7 @@ class FunctionCost(msgspec.Struct, frozen=True):
 
 class Setting(msgspec.Struct, frozen=True):
     name: str
-    before: str | None  # None where that kernel has no such thing
+    before: str | None  # None if that kernel lacks the setting
     after: str | None
 
 
@@ -71,7 +71,7 @@ def _name_rank(name: str) -> tuple[bool, bool, str]:
 
 
 def stacks_of(runs: Sequence[Run], symbols: Sequence[Symbol]) -> Stacks:
-    """The mean over these runs, which are of one workload or test."""
+    """The mean cycles of each call stack over these runs, which must all be of one workload or test."""
     stacks: dict[tuple[str, ...], float] = defaultdict(float)
     image, known = _Names(symbols), dict[int, str | None]()
     for run in runs:
@@ -91,7 +91,7 @@ def stacks_of(runs: Sequence[Run], symbols: Sequence[Symbol]) -> Stacks:
 
 
 def functions(before: Stacks, after: Stacks) -> list[FunctionCost]:
-    """The largest change in own cycles comes first."""
+    """Each function's cost on both kernels, sorted by the change in self cycles, largest first."""
     own: dict[str, list[float]] = defaultdict(lambda: [0.0, 0.0])
     with_callees: dict[str, float] = defaultdict(float)
     for side, stacks in enumerate([before, after]):
@@ -104,7 +104,7 @@ def functions(before: Stacks, after: Stacks) -> list[FunctionCost]:
 
 
 def heaviest_path(before: Stacks, after: Stacks) -> list[tuple[str, float]]:
-    """Follows the callee that holds the most of the difference, while that is over a third of it."""
+    """Descends into the callee with the largest change, while it explains a third of the total change."""
     changes = {path: after.get(path, 0) - before.get(path, 0) for path in {*before, *after}}
     total, found = sum(changes.values()), list[tuple[str, float]]()
     while total:
@@ -124,11 +124,11 @@ def cues(subjects: Sequence[Subject], runs: Sequence[Run]) -> Cues:
     samples = [run.sample() for run in runs]
     options = None
     if configs[0] and configs[1]:
-        # An option that is off on one side and absent on the other makes no difference.
+        # An option that is off in one config and absent from the other makes no difference.
         differing = _differing(configs[0].values, configs[1].values, masked_option)
         options = [s for s in differing if {s.before, s.after} != {None, "n"}]
         options.sort(key=lambda setting: None in (setting.before, setting.after))
-    # A sample's line is masked, so only the subject's own arguments tell two secrets apart.
+    # Secrets are masked in a sample's boot line, so add the subject's unmasked arguments to compare them.
     first, second = (
         [*boot_words(sample.boot_line), *subject.boot]
         for sample, subject in zip(samples, subjects, strict=True)

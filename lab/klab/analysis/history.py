@@ -11,13 +11,13 @@ from klab.analysis.results import Result, missing_tests, require_comparable
 
 
 class Transition(msgspec.Struct, frozen=True):
-    """A test's change from one kernel to the next that has it."""
+    """A test's change between two consecutive kernels, skipping kernels that lack the test."""
 
     test: str
-    kernel: int  # the place of the later one, from 0
+    kernel: int  # index of the later kernel
     change: float
-    since: int  # the place of the last kernel before it that has the test
-    all_instructions_change: float | None = None  # kernel and user space together; of counts only
+    since: int  # index of the earlier kernel
+    all_instructions_change: float | None = None  # kernel and user space together; None for timed runs
 
 
 class History(msgspec.Struct, frozen=True):
@@ -26,8 +26,9 @@ class History(msgspec.Struct, frozen=True):
     baseline: int
     costs: dict[str, list[float | None]]  # None where a kernel lacks the test
     steps: list[Transition]  # largest first
-    missing: dict[str, list[int]]  # by test, the places of the kernels that lack it
-    kernel_shares: dict[str, float]  # of each counted test's instructions, on the first kernel that has it
+    missing: dict[str, list[int]]  # for each test, the indexes of the kernels that lack it
+    # For each counted test, the kernel's fraction of all instructions, on the first kernel that has the test.
+    kernel_shares: dict[str, float]
 
     def relative(self, test: str) -> list[float | None]:
         base = self.costs[test][self.baseline]
@@ -35,7 +36,7 @@ class History(msgspec.Struct, frozen=True):
 
 
 def trace_history(results: Sequence[Result], baseline: int, threshold: float, paired: bool) -> History:
-    """A step is marked where it reaches the threshold, and stands out from any measured noise."""
+    """A change is listed as a step if it reaches the threshold and exceeds any measured noise."""
     require_comparable(results)
     metric = results[0].headline
     values = [{test: boot_values(boots) for test, boots in result.boots().items()} for result in results]

@@ -17,7 +17,7 @@ _FORMAT = StoredFormat("klab_results", 1)
 
 
 class Result(msgspec.Struct, frozen=True, omit_defaults=True):
-    """Stored, so fields may only be added."""
+    """Results files store this type, so fields may only be added."""
 
     name: str
     machine: str
@@ -27,7 +27,7 @@ class Result(msgspec.Struct, frozen=True, omit_defaults=True):
     audit_rules: str = ""
 
     def boots(self) -> dict[str, list[Measurement]]:
-        """By workload or test."""
+        """Each boot's measurement, keyed by workload or test name."""
         boots: dict[str, list[Measurement]] = {}
         for sample in self.samples:
             for name, measurement in sample.measurements.items():
@@ -67,7 +67,7 @@ class Result(msgspec.Struct, frozen=True, omit_defaults=True):
 
 class Results(msgspec.Struct, frozen=True):
     results: list[Result]
-    paired: bool = False  # their runs were taken side by side, seed for seed
+    paired: bool = False  # the kernels' runs were interleaved in one measurement, on the same seeds
 
     def __post_init__(self) -> None:
         shapes = [[(name, len(boots)) for name, boots in result.boots().items()] for result in self.results]
@@ -85,7 +85,7 @@ def read_results(path: Path) -> Results:
 
 
 def encode(found: Results, **findings: object) -> bytes:
-    """What was found stands beside the samples, and is worked out anew when the file is opened."""
+    """The JSON of a results file. `findings` are not read back, but recomputed from the samples."""
     return (
         msgspec.json.encode({_FORMAT.field: _FORMAT.version, **findings, **msgspec.structs.asdict(found)})
         + b"\n"
@@ -93,7 +93,7 @@ def encode(found: Results, **findings: object) -> bytes:
 
 
 def require_comparable(results: Sequence[Result], wanted: Sequence[str] = ()) -> list[str]:
-    """The workloads and tests that all of them have, among the wanted ones if there are any."""
+    """Returns the workloads and tests that every result has, limited to `wanted` if that is given."""
     for result in results:
         _require_one_kernel(result)
     first = results[0]
@@ -117,7 +117,7 @@ def require_comparable(results: Sequence[Result], wanted: Sequence[str] = ()) ->
 
 
 def missing_tests(results: Sequence[Result], wanted: Sequence[str] = ()) -> dict[str, list[int]]:
-    """Each test that some result lacks, with their places. By default, all that any has are wanted."""
+    """Maps each test to the indexes of the results that lack it. `wanted` defaults to every test seen."""
     present = [result.boots() for result in results]
     tests = wanted or [test for own in present for test in own]
     lacking = {test: [place for place, own in enumerate(present) if test not in own] for test in tests}

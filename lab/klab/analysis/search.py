@@ -8,14 +8,14 @@ from statistics import geometric_mean
 
 from klab.analysis.compare import Difference, Verdict, difference
 
-# Each boot's cost after that many steps, or None where that kernel cannot be measured.
+# Takes a number of steps. Returns each boot's cost on that kernel, or None if it cannot be measured.
 Probe = Callable[[int], Sequence[float] | None]
 
 
 @dataclass(frozen=True)
 class Rise:
     start: int
-    end: int  # more than one step on where the points between could not be measured
+    end: int  # greater than start + 1 if the kernels in between could not be measured
     difference: Difference
 
 
@@ -38,7 +38,7 @@ def find_rises(
         if (rises and rest <= within) or not open_stretches:
             return rises, rest
         start, end = max(open_stretches, key=ratio)
-        # Any stretch might have been picked, so its interval is widened for all that there are.
+        # Picking the worst of several stretches is a multiple comparison, so the interval is widened.
         rose = difference(costs[start], costs[end], len(costs) - 1, paired)
         if rose.verdict != Verdict.SLOWER:
             return rises, rest

@@ -1,4 +1,4 @@
-"""The way from one kernel to another, a change at a time: options and boot arguments, or commits."""
+"""The changes that lead from one kernel to another: options and boot arguments, or commits."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -23,13 +23,13 @@ class Series(ABC):
 
     @abstractmethod
     def after(self, steps: int) -> Subject:
-        """Builds what the first so many changes give."""
+        """Builds the subject that has the first `steps` changes applied."""
 
     def describe(self, start: int, end: int) -> list[str]:
         return list(self.changes()[start:end])
 
     def inside(self, step: int) -> "Series | None":
-        """The finer changes that one change is made of."""
+        """The series that this step consists of, such as a merge's commits. None if it cannot be split."""
         return None
 
 
@@ -79,7 +79,7 @@ class Differences(Series):
 
     @cached_property
     def _minimal(self) -> list[dict[str, str]]:
-        """Without what follows from other options, so that a change and its consequences are one step."""
+        """Both configs as savedefconfig writes them, so an option and those that follow it are one step."""
         return [minimal(self.builder.kbuild(config), config) for config in self.configs or ()]
 
     @cached_property
@@ -87,7 +87,7 @@ class Differences(Series):
         if not self.configs:
             return []
         before, after = self._minimal
-        # Kconfig's own order puts an option before those that it opens.
+        # Kconfig's own order puts an option before the options that depend on it.
         order = dict.fromkeys([*self.configs[1].values, *self.configs[0].values])
         first, last = (config.values for config in self.configs)
         changed = differences(first, last) | differences(last, first)
@@ -109,7 +109,7 @@ class Differences(Series):
         if not self.configs or not taken or taken == self._symbols:
             return self.configs and self.configs[bool(taken)]
         before, after = self._minimal
-        # B may turn off an option that A does not even show. Opening its parent must not bring it in.
+        # B may turn off an option that is hidden in A. Enabling its parent must not turn that option on.
         options = {symbol: value for symbol, value in after.items() if symbol not in self._symbols}
         options |= {symbol: value for symbol, value in before.items() if symbol not in taken}
         options |= {symbol: after[symbol] for symbol in taken if symbol in after}
@@ -120,7 +120,7 @@ class Differences(Series):
         return self.builder.build(config, name) if config else self.setups[0].kernel
 
     def describe(self, start: int, end: int) -> list[str]:
-        """All that differs between the two kernels, with the options that followed."""
+        """The changes between two steps, and the options that Kconfig changed along with them."""
         lines = super().describe(start, end)
         before, after = self._config(start), self._config(end)
         if before and after:
@@ -134,7 +134,7 @@ class Differences(Series):
 
 @dataclass(frozen=True)
 class Commits(Series):
-    """First parents only. A merge that turns out to be the cause is searched in its turn."""
+    """Commits along first parents. If a merge is the cause, the commits that it merged are searched next."""
 
     builder: Builder
     checkout: Path  # a clone of our own: the user's work tree and branches are never touched
@@ -157,7 +157,7 @@ class Commits(Series):
         commit = self.commits[steps]
         self._git("checkout", "--quiet", "--force", "--detach", commit)
         source = Source(self.checkout, commit, version_of(self.checkout, self.checkout))
-        # Options come and go between commits, so the config is only brought up to date.
+        # Options come and go between commits, so this runs olddefconfig without checking for lost ones.
         kbuild = self.builder.kbuild(self.config, source)
         config = read_config(resolve(kbuild, self.config.values))
         return replace(self.setup, name=commit[:12], kernel=self.builder.build(config, commit[:12], source))

@@ -32,7 +32,7 @@ class Entry(msgspec.Struct, frozen=True):
 
 
 def _folders(root: Path, kinds: Sequence[str]) -> list[Path]:
-    """Only what a run made: KLAB_CACHE may name a folder that holds more."""
+    """The cache's entries. Anything else is skipped, since KLAB_CACHE may name a folder with other files."""
     ours = [
         path
         for path in sorted(root.glob("*/*"))
@@ -125,7 +125,7 @@ def prune(kinds: tuple[str, ...], days: int, dry_run: bool) -> None:
 
 
 def _remove(folder: Path) -> None:
-    """Under the name of an unfinished step, so that half an entry is never taken for a whole one."""
+    """Renames the entry to .partial first, so that a half-deleted entry is never taken for a whole one."""
     aside = folder.with_suffix(".partial")
     if not aside.exists():
         folder = folder.rename(aside)

@@ -31,7 +31,7 @@ class CommandGroup(click.Group):
             with interrupted_by(signal.SIGINT):
                 return super().invoke(ctx)
         except BrokenPipeError:
-            raise  # click ends quietly on these
+            raise  # click exits quietly on a broken pipe
         except OSError as error:
             ctx.exit(_report(InputError(str(error))))
         except Error as error:

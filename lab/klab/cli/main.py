@@ -29,7 +29,7 @@ from klab.pages.write import print_page
 
 
 def _output_option(name: str, claim: Callable[[Path], object], help_text: str) -> shared.Decorator:
-    """The path is claimed before any work is done."""
+    """An option whose output path is checked during parsing, before any work is done."""
 
     def claimed(context: click.Context, parameter: click.Parameter, path: Path | None) -> object:
         try:
@@ -95,7 +95,7 @@ def _deliver(page: Iterable[Block], measured: Results, options: dict[str, Any], 
     try:
         if options["save"]:
             options["save"].write(document)
-    finally:  # a timed result is nowhere else, so it is shown even if the disk is full
+    finally:  # timed results cannot be recovered later, so print them even if saving fails
         if options["output_format"] == "json":
             click.echo(document, nl=False)
         else:
@@ -163,7 +163,7 @@ def compare(kernels: tuple[Path, ...], bisect: bool, **options: Any) -> None:
 
 
 def _compare(kernels: Sequence[Path], options: dict[str, Any]) -> tuple[set[str], list[str]]:
-    """Prints the report. Returns the verdicts, and what each side lacks."""
+    """Prints the report. Returns the verdicts, and which tests A or B lacks."""
     from klab.analysis.compare import compare, overall
     from klab.analysis.reports.common import absences
     from klab.analysis.reports.measured import compare_headline, compare_page

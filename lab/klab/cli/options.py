@@ -108,7 +108,7 @@ bench_options = group(
 
 
 def setup_options(side: str = "") -> Decorator:
-    """For every kernel, or with a side, for that one only."""
+    """--boot, --sysctl and --audit-rules. With `side` "a" or "b", they apply to that kernel only."""
     suffix, whose = (f"-{side}", f"{side.upper()}'s") if side else ("", "every kernel's")
     cgroup_option = click.option("--cgroup", is_flag=True, help="Run in a memory cgroup, as a service does.")
     return group(

@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-# klab.core.process starts every program through this, which says nothing about the work.
+# klab.core.process starts every program with this prefix. It is noise, so the log omits it.
 _LAUNCHER = ["setpriv", "--pdeathsig", "TERM", "--"]
 
 

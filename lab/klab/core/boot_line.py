@@ -11,7 +11,7 @@ def boot_words(line: str) -> list[str]:
 
 
 def name_and_value(word: str) -> tuple[str, str]:
-    """As a person reads the word: with its own spelling, and without any quotes."""
+    """Splits NAME=VALUE for display: quotes are removed, and dashes in the name are kept."""
     name, _, value = word.replace('"', "").partition("=")
     return name, value
 

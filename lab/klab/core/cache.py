@@ -40,7 +40,7 @@ class Cache:
 
     @contextmanager
     def workspace(self, kind: str, recipe: Recipe) -> Iterator[Path]:
-        """A folder that keeps changing, for one user at a time."""
+        """A folder that is modified in place and reused. It is locked while the block runs."""
         folder = self.folder(kind, recipe)
         with _locked(folder.with_suffix(".lock")):
             folder.mkdir(exist_ok=True)
@@ -71,7 +71,7 @@ class Cache:
 
     @contextmanager
     def alone(self) -> Iterator[None]:
-        """Any run may need any entry until it ends, so nothing is removed beside one."""
+        """Locks the whole cache for pruning. Fails if a run is in progress, since it may need any entry."""
         try:
             fcntl.flock(_held(self.root), fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError as error:
@@ -84,7 +84,7 @@ class Cache:
 
 @functools.cache
 def _held(root: Path) -> int:
-    """A shared lock, for as long as this process lives."""
+    """Takes a shared flock on the cache until this process exits, and returns its descriptor."""
     root.mkdir(parents=True, exist_ok=True)
     descriptor = os.open(root, os.O_RDONLY)
     fcntl.flock(descriptor, fcntl.LOCK_SH)

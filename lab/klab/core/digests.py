@@ -20,7 +20,7 @@ def folder_digests(folder: Path) -> dict[str, str]:
 
 
 def content_digest(path: Path) -> str:
-    """Of a file, or of all the files in a folder."""
+    """The digest of a file, or of all the files in a folder."""
     return value_digest(folder_digests(path)) if path.is_dir() else file_digest(path)
 
 
@@ -29,7 +29,7 @@ def value_digest(value: object) -> str:
 
 
 def by_content(value: object) -> bytes:
-    """JSON in which a path stands as the digest of its contents, and a module or function as its file's."""
+    """JSON with each path replaced by its content digest, and each module or function by its source's."""
     return msgspec.json.encode(value, order="sorted", enc_hook=_digest_of)
 
 
@@ -39,5 +39,5 @@ def _digest_of(value: Any) -> str:
 
 @cache
 def _code_digest(file: str) -> str:
-    """Of the parsed source, so that a new comment does not cost hours of building."""
+    """Hashes the parsed source, so that editing a `#` comment does not invalidate cached builds."""
     return hashlib.sha256(ast.unparse(ast.parse(Path(file).read_bytes())).encode()).hexdigest()

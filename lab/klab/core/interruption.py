@@ -25,7 +25,10 @@ def interrupted_by(*numbers: signal.Signals) -> Iterator[None]:
 
 
 def raise_if_interrupted() -> None:
-    """For a thread that waits. The main thread has had its exception, and may still need to clean up."""
+    """Worker threads call this while they wait.
+
+    It never raises in the main thread, which has had its KeyboardInterrupt and may still be cleaning up.
+    """
     if _interrupted.is_set() and not _in_main_thread():
         raise KeyboardInterrupt
 

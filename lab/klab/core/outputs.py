@@ -79,11 +79,11 @@ class Contents:
     """What a command writes into a folder that it may share with the user's files, and with its last run."""
 
     command: str
-    names: Sequence[str]  # of files and folders. The last to be named is the last to appear.
+    names: Sequence[str]  # files and folders, in the order in which they are moved into place
 
     @property
     def listing(self) -> str:
-        """A hidden file with the digest of each file written, which tells them from the user's."""
+        """The name of a hidden file of digests, which tells the command's own files from the user's."""
         return f".{self.command.replace(' ', '-')}.json"
 
     def digests(self, folder: Path) -> dict[str, str]:
@@ -100,12 +100,12 @@ class Contents:
         return Contents(self.command, [*(name for name in names if name not in self.names), *self.names])
 
     def with_earlier(self, folder: Path) -> "Contents":
-        """Also the names that the last run wrote, so that none of its files lingers."""
+        """Adds the names that the last run wrote, so that none of its files is left behind."""
         listed = {name.partition("/")[0] for name in self.listed(folder)}
         return self.including(path.name for path in folder.glob("*") if path.name in listed)
 
     def remove_from(self, folder: Path) -> None:
-        """Removes the files of the last run that are as it left them."""
+        """Removes the files that the last run wrote, except those that were modified since."""
         for name, _ in self.with_earlier(folder).digests(folder).items() & self.listed(folder).items():
             (folder / name).unlink()
         (folder / self.listing).unlink(missing_ok=True)
@@ -184,7 +184,7 @@ def _refuse_inputs(outputs: Sequence[Path], inputs: Iterable[Path]) -> None:
 
 
 def _require_writable(folder: Path, output: Path) -> None:
-    """Missing folders are made only when there is something to put into them."""
+    """Tests the nearest folder that exists. Missing ones are created only when the output is written."""
     existing = next(path for path in (folder, *folder.absolute().parents) if os.path.lexists(path))
     with _explained(output):
         tempfile.TemporaryFile(dir=existing).close()
@@ -209,7 +209,7 @@ def _digest(path: Path) -> str:
 
 
 def _create(path: Path, folder: bool = False) -> bool:
-    """Of several runs that try the same name, exactly one succeeds."""
+    """Creates the path exclusively. Returns False if it exists, so only one of several runs gets it."""
     try:
         (path.mkdir if folder else path.touch)(exist_ok=False)
     except FileExistsError:

@@ -29,14 +29,14 @@ def _tied_to_us(command: Command) -> list[str]:
 
 
 def _environment(extra: Mapping[str, str | None] | None) -> dict[str, str]:
-    """None unsets a variable."""
-    # A make that calls us must not pass its own variables into the kernel's.
+    """The environment for a child process. A value of None in `extra` unsets that variable."""
+    # If make started us, its variables must not leak into the kernel's make.
     inherited = {
         name: value
         for name, value in os.environ.items()
         if not name.startswith(("MAKE", "MFLAGS", "KCONFIG_"))
     }
-    # Kbuild drops LC_ALL, and the checks read its compiler's messages.
+    # Kbuild unexports LC_ALL, so set LC_MESSAGES too: the checks parse the compiler's English messages.
     wanted = {**inherited, "LC_ALL": "C", "LC_MESSAGES": "C", **(extra or {})}
     return {name: value for name, value in wanted.items() if value is not None}
 
@@ -53,7 +53,7 @@ def _started(command: Command, **settings: Any) -> Iterator[subprocess.Popen[Any
 
 
 def _stop(child: subprocess.Popen[Any]) -> None:
-    """With all that it has started, since a shell passes no signal on to its linker or compiler."""
+    """Stops the child and its descendants, since a shell does not forward signals to a compiler or linker."""
     for number in signal.SIGTERM, signal.SIGKILL:
         for pid in _family(child.pid):
             with suppress(ProcessLookupError, PermissionError):
@@ -89,7 +89,7 @@ def failure(summary: str, log: Path, hint: str | None = None) -> StepError:
 
 def output_of(command: Command, *, stdin: str = "", cwd: Path | None = None) -> str:
     streams = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "errors": "replace"}
-    # A file, because `communicate` sends no more input once it has timed out.
+    # stdin is a file, because `communicate` sends no more input once it has timed out.
     with TemporaryFile("w+", errors="replace") as source:
         source.write(stdin)
         source.seek(0)

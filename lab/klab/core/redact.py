@@ -44,7 +44,7 @@ _SECRET_SETTING = re.compile(r"(?:key|secret|password)$")
 _PARAMETER_NAME = re.compile(r"[a-z][a-z0-9_.-]*|BOOT_IMAGE")
 _SWITCH = re.compile(r"[01yYnN]|on|off")
 _LOGGED_LINE = re.compile(r"(?:Kernel command|Command) line: (.*)")
-_SHORTEST_SECRET = 4  # a shorter value would match all over a log
+_SHORTEST_SECRET = 4  # masking a shorter value would also hit unrelated text in a log
 
 
 def shareable_boot_line(line: str) -> str:
@@ -77,7 +77,7 @@ def _is_among(word: str, names: re.Pattern[str]) -> bool:
 
 
 def masked_word(word: str) -> str:
-    is_short_word = len(word) < _SHORTEST_SECRET  # as `--`, or a run level
+    is_short_word = len(word) < _SHORTEST_SECRET  # such as `--`, or a run level
     if is_short_word or _is_among(word, _BOOT_PARAMETER) or _is_among(word, _ROUTINE_PARAMETER):
         return word
     name, value = name_and_value(word)
@@ -91,19 +91,19 @@ def masked_boot_line(line: str) -> str:
 
 
 def boot_line_recipe(line: str) -> str:
-    """Tells boot lines apart in the cache, whose recipes are stored as they are."""
+    """The boot line as a cache key. Recipes are stored in plain text, so secrets become a digest."""
     if all(masked_word(word) == word for word in boot_words(line)):
         return line
     return f"{masked_boot_line(line)} {hashlib.sha256(os.fsencode(line)).hexdigest()[:16]}"
 
 
 def masked_setting(path: str, value: str) -> str:
-    """The value of a file in /proc/sys or /sys."""
+    """Masks the value of a file in /proc/sys or /sys if the file's name suggests a secret."""
     return MASK if _SECRET_SETTING.search(path) else value
 
 
 def masked_option(symbol: str, value: str) -> str:
-    """A value as a config spells it, with its quotes."""
+    """Masks secrets in a Kconfig value, which is spelled as in .config, with its quotes."""
     if "CMDLINE" in symbol and value.startswith('"'):
         line = value[1:-1].replace("\\", "")
         return f'"{masked_boot_line(line)}"'
@@ -111,7 +111,7 @@ def masked_option(symbol: str, value: str) -> str:
 
 
 def masked_arguments(text: str, boot_line: str) -> str:
-    """A kernel's name, in which this line's arguments may stand beside paths and other words."""
+    """Masks this boot line's secret arguments where they appear as whole words, as in a kernel's label."""
     for word in boot_words(boot_line):
         text = re.sub(rf"(?<!\S){re.escape(word)}(?!\S)", masked_word(word).replace("\\", r"\\"), text)
     return text
@@ -130,7 +130,7 @@ def masked_text(text: str, boot_line: str) -> str:
 
 
 def _replacements(secrets: Iterable[str]) -> list[tuple[str, str]]:
-    """Whole words come first, and then the forms in which logs repeat them."""
+    """(pattern, mask) pairs: whole arguments first, and then the partial forms in which logs repeat them."""
     whole, parts = [], []
     for word in secrets:
         name, value = name_and_value(word)
@@ -140,7 +140,7 @@ def _replacements(secrets: Iterable[str]) -> list[tuple[str, str]]:
             parts.append((re.escape(word.replace('"', "")), MASK))
         if len(value) >= _SHORTEST_SECRET:
             parts.append((re.escape(value), MASK))
-        if mask != MASK:  # cut short, or quoted for a shell
+        if mask != MASK:  # the log may have truncated the value, or quoted it for a shell
             parts.append((rf"{re.escape(name)}=(?!{MASK}\b[\"',]*(?:\s|$))\S+", mask))
     return [*whole, *parts]
 

@@ -19,14 +19,14 @@ class Work(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Step(ABC, Generic[_Result]):
-    """Its fields are its inputs. Those that are steps, or lists of steps, run before it.
+    """A step's fields are its inputs. Those that are steps, or lists of steps, run before it.
 
     Each keeps its slow part in the cache, so running a plan again resumes it.
     """
 
     @abstractmethod
     def describe(self) -> str:
-        """Empty for a step that is too small to list."""
+        """The step's line in the plan, or "" if the step is too small to list."""
 
     @abstractmethod
     def run(self, done: "Done") -> _Result: ...

@@ -1,4 +1,4 @@
-"""JSON that users keep. Its format's version stands in a field that is named after the format."""
+"""JSON files that users keep. A field named after the format holds the format's version."""
 
 import re
 from dataclasses import dataclass
@@ -11,7 +11,8 @@ from klab.errors import InputError
 
 _Content = TypeVar("_Content")
 
-# Decoding takes up to a hundred times the text's size. These are the bytes that each mark may stand for.
+# Decoded JSON can take a hundred times the text's size. These are the bytes of memory to allow for each such
+# character.
 _DECODED_SIZE = {"{": 500, "[": 80, ",": 40}
 _DECODED_LIMIT = 1024 * MIB
 

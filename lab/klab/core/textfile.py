@@ -17,7 +17,7 @@ STREAM_LIMIT = 4096 * MIB
 LINE_LIMIT = 16 * MIB
 STDIN = Path("-")
 _CHUNK = MIB // 4
-# Readers spend their time by the line, and a few compressed kilobytes can hold a hundred million.
+# Parsing time grows with the number of lines, and a few compressed kilobytes can hold a hundred million.
 _MANY_LINES, _LEAST_MEAN_LENGTH = 500_000, 8
 
 

@@ -41,7 +41,7 @@ def _install_command(needs: Iterable[Need]) -> str:
 
 
 def require(needs: Iterable[Need]) -> list[Path]:
-    """Where each one is. Raises for all that are missing at once."""
+    """Returns the path of each tool. Raises one error that names all the missing ones."""
     places = [(need, need.locate()) for need in needs]
     if missing := [need for need, place in places if not place]:
         lines = "".join(f"\n  {need.name}: {_install_command([need])}" for need in missing)

@@ -33,7 +33,7 @@ def dotted(version: Version) -> str:
 
 
 def tree_version(tree: Path) -> Version:
-    """From the Makefile of a Linux source tree. Empty for any other folder."""
+    """The version in a Linux source tree's Makefile. Empty for any other folder."""
     if not ((tree / "Makefile").is_file() and (tree / "Kconfig").is_file()):
         return ()
     makefile = (tree / "Makefile").read_text(errors="replace")

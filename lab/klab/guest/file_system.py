@@ -69,7 +69,7 @@ def host_search_path(job: Job) -> str:
 
 
 def script_prologue(job: Job) -> str:
-    """BusyBox's shell would run its own gzip, say, before the one that the workload carries."""
+    """Shell aliases for the workload's programs. BusyBox's shell would otherwise prefer its own applets."""
     names = [Path(place).name for place in job.root.programs()]
     return "".join(f"alias {name}=/bin/{name}\n" for name in names if shlex.quote(name) == name)
 
@@ -84,7 +84,7 @@ def write_files(root: Path, files: Mapping[str, Path], texts: Mapping[str, str])
 
 
 def _prepare(job: Job, data: Path, unprivileged: Path, log: Path) -> None:
-    # Not in the cache, which the user nobody may be unable to enter.
+    # Work in a temporary folder, because the user `nobody` may be unable to enter the cache.
     with tempfile.TemporaryDirectory() as scratch, progress.step(f"Preparing {job.name}'s data"):
         tools, work = Path(scratch), Path(scratch) / "data"
         tools.chmod(0o711)

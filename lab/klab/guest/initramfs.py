@@ -39,7 +39,7 @@ def root_archive(root: Path, cache: Cache) -> Path:
 
 
 def append_archive(overlay: Overlay, initramfs: Path) -> None:
-    """The kernel unpacks one archive after another."""
+    """Appends the overlay as another cpio archive. The kernel unpacks concatenated archives in order."""
     with tempfile.TemporaryDirectory() as scratch, initramfs.open("ab") as output:
         overlay.write(Path(scratch, "root"))
         pack(Path(scratch, "root"), Path(scratch, "cpio"))
@@ -47,7 +47,7 @@ def append_archive(overlay: Overlay, initramfs: Path) -> None:
 
 
 def needed_modules(kernel: Kernel, options: Mapping[str, str], name: str) -> list[Path]:
-    """Of those options that are not built in, with what they depend on, in the order of loading."""
+    """The modules for the options that are set to m, with their dependencies, in load order."""
     if not (config := kernel.known_config()):
         return []
     if missing := [symbol for symbol in options if not config.enabled(symbol)]:

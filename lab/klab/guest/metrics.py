@@ -10,7 +10,7 @@ from klab.core.resources import CYCLE_MODEL
 CYCLES, INSTRUCTIONS, USER_INSTRUCTIONS = "modelled_cycles", "kernel_instructions", "user_instructions"
 TIME, TAIL_LATENCY = "nanoseconds", "tail_latency"
 
-# In the order of a report. Other counts only feed the model.
+# Reports list the metrics in this order. The tracer's other counts only feed the cycle model.
 METRIC_TITLES = {
     CYCLES: "modelled cycles",
     INSTRUCTIONS: "kernel instructions",
@@ -26,7 +26,7 @@ METRIC_TITLES = {
     TAIL_LATENCY: "99th percentile (ns)",
 }
 
-Counts = Mapping[str, float]  # one that is absent is zero
+Counts = Mapping[str, float]  # a missing count is zero
 
 
 class _Constant(msgspec.Struct):

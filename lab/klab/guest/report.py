@@ -57,7 +57,7 @@ class GuestReport:
         return process.failure(f"{self._job.name} did not do its work: {cause}", log, hint)
 
     def _windows(self) -> list[tuple[str, float]]:
-        """The name of what each window measured, and its nanoseconds."""
+        """The workload or test name, and the nanoseconds, of each measured interval."""
         tests = self._job.workload.tests
         if not tests:
             return [(self._job.name, float(time)) for time in self["nanoseconds"].split()]

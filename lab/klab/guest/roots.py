@@ -18,7 +18,7 @@ FILE_LIMIT = 100_000
 class Root(ABC):
     @abstractmethod
     def needs(self) -> list[Need]:
-        """What this machine must have before the root can be read."""
+        """The programs that must be installed on this machine before `programs` or `files` is called."""
 
     @abstractmethod
     def programs(self) -> dict[str, Path]:
@@ -26,7 +26,7 @@ class Root(ABC):
 
     @abstractmethod
     def files(self) -> dict[str, Path]:
-        """Those programs and all that they need, by their path in the guest."""
+        """The workload's programs, libraries and data files, by their path in the guest."""
 
 
 @dataclass(frozen=True)
@@ -86,7 +86,7 @@ def with_libraries(files: Mapping[str, Path]) -> dict[str, Path]:
     # ldd fails on a static program, which needs nothing.
     listing = process.output_of(["xargs", "-0", "sh", "-c", 'ldd "$@" || true', "ldd"], stdin=_nul(binaries))
     libraries = {os.path.normpath(path): Path(path) for path in re.findall(r"(/.+) \(0x", listing)}
-    # The guest has no ld.so.cache, so what lies outside the loader's own folders is offered there too.
+    # The guest has no ld.so.cache, so a library from outside /lib is also copied to /usr/lib.
     offered = {f"/usr/lib/{path.name}": path for place, path in libraries.items() if place[:4] != "/lib"}
     return {**offered, **libraries, **interpreters, **files}
 

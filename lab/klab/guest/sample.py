@@ -11,16 +11,16 @@ from klab.guest.metrics import CYCLES, INSTRUCTIONS, TAIL_LATENCY, TIME, cycles_
 
 BEST, TOLERANCE = 5, 0.05
 SMALLEST_FIGURE, LARGEST_FIGURE = 1e-3, 1e18  # in nanoseconds, a picosecond and 30 years
-EMULATED = "emulated CPU"  # a condition under which a time is not a speed
+EMULATED = "emulated CPU"  # marks a run whose times come from an emulated clock, and do not show speed
 
-Columns = dict[str, list[float]]  # for each metric, its total in each window
+Columns = dict[str, list[float]]  # for each metric, its total in each window (measured interval)
 
 
 class Measurement(msgspec.Struct, frozen=True, omit_defaults=True):
-    """A workload, or one test of a microbenchmark."""
+    """What one boot measured for a workload, or for one test of a microbenchmark."""
 
     unit: str
-    units: int  # in each window
+    units: int  # units of work in each window
     windows: Columns  # the workload's own work: for a server, without the load generator's
     load_generator: Columns = {}
     microbenchmark: bool = False
@@ -46,7 +46,7 @@ class Measurement(msgspec.Struct, frozen=True, omit_defaults=True):
         return CYCLES if INSTRUCTIONS in self.windows else TIME
 
     def per_unit(self, with_load_generator: bool = False) -> Columns:
-        """Cycles are modelled here and not stored, so that two results always share one model."""
+        """Each metric per unit. Cycles are computed here, not stored, so all results use one model."""
         parts = [self.windows, self.load_generator] if with_load_generator else [self.windows]
         columns = {
             metric: [

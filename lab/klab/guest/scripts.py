@@ -13,7 +13,7 @@ from klab.guest.workload import Job
 AUDITCTL = Need("auditctl", "auditd")
 _MOVE_DATA = "find /workload/data -mindepth 1 -maxdepth 1 -exec mv {} /data ';'"
 
-# A timed load is over in a moment, so it is repeated. Counts hardly vary, and emulation is slow.
+# A timed load is short, so it is repeated. A counted one is not: counts hardly vary, and emulation is slow.
 _TIMED_ROUNDS = 10
 _REPEATS = {"timed": 10_000, "counted": 25}
 
@@ -56,7 +56,10 @@ def workload_scripts(job: Job, timed: bool, disk: bool = False) -> dict[str, str
 
 
 def settings_script(subject: Subject, root: str = "") -> str:
-    """Fails where the kernel lacks a setting. `root` is where the overlay lies, outside a guest."""
+    """A script that applies the subject's settings, and fails if the kernel lacks one.
+
+    Outside a guest, `root` is the folder that holds the overlay's files.
+    """
     lines = []
     for path, value in subject.settings.items():
         pattern = "*".join(map(shlex.quote, path.split("*")))

@@ -9,9 +9,9 @@ from klab.kernel.built import Kernel
 @dataclass(frozen=True)
 class Subject:
     name: str
-    kernel: Kernel | None  # None is the one that the machine already runs
+    kernel: Kernel | None  # None means the kernel that the machine is already running
     boot: tuple[str, ...] = ()
-    settings: Mapping[str, str] = field(default_factory=dict)  # by path in /proc or /sys, which may have *
+    settings: Mapping[str, str] = field(default_factory=dict)  # keyed by /proc or /sys path or glob
     audit_rules: str = ""
     cgroup: bool = False  # the workload has a memory cgroup of its own
 

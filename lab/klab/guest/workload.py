@@ -56,7 +56,7 @@ class Workload(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     carry: list[str] = []
     files: dict[GuestPath, str] = {}
     options: list[Name] = []
-    modules: dict[Name, Name] = {}  # option -> the module to load where it is one
+    modules: dict[Name, Name] = {}  # option -> the module to load if it is set to m
     prepare: str = ""
     setup: str = ""
     start: str = ""
@@ -123,7 +123,7 @@ def workload_names() -> list[str]:
 
 
 def load_job(name: str, load: LoadName = "validation") -> Job:
-    """A built-in workload or a TOML file. One that has a single load always runs that."""
+    """Loads a built-in workload or a TOML file. A workload with only one load ignores `load`."""
     if name.lower() in workload_names():
         path = PROFILES / name.lower() / "workload.toml"
     elif not (path := Path(name)).is_file():
@@ -141,7 +141,7 @@ def load_job(name: str, load: LoadName = "validation") -> Job:
 
 
 def command_job(command: str, carry: Sequence[str]) -> Job:
-    """Carries each program that the shell command names."""
+    """A job for --command. Each program that the shell command names is copied into the guest."""
     try:
         words = list(_shell_words(command))
     except ValueError as error:

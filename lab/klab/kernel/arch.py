@@ -20,20 +20,20 @@ class Arch:
     qemu: Need
     cpu: str  # the model that the emulator runs by default
     console: str
-    # The tracer finds the KASLR slide at the first, and tells tasks apart at the second.
+    # The tracer finds the KASLR slide from `syscall_entry`, and tells tasks apart in `task_switch`.
     syscall_entry: str
     task_switch: str
-    # Symbols that the tracer treats specially. Each group is named after a letter of its `enum role`.
+    # Symbols that the tracer treats specially. Each group's name is a letter of `enum role` in blocks.h.
     symbol_roles: re.Pattern[str]
 
     @property
     def built_image(self) -> str:
-        """Its path in the object folder."""
+        """The image's path in the object folder."""
         return f"arch/{self.folder}/boot/{self.image}"
 
 
 def _bzimage_release(image: Path) -> str | None:
-    """From the header of the x86 boot protocol."""
+    """Reads the kernel release from the setup header of the x86 boot protocol."""
     with image.open("rb") as file:
         setup = file.read(0x10400)
     if setup[0x202:0x206] != b"HdrS":

@@ -1,4 +1,4 @@
-"""Builds the kernels that a command names, each on the objects of the one before."""
+"""Builds the kernels that a command names. Each build reuses the object files of the one before."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -23,8 +23,8 @@ from klab.kernel.toolchain import Toolchain, option_needs
 class Builder:
     cache: Cache
     source_path: Path | None = None
-    base: str | None = None  # what a config that is not whole is laid over
-    compiler: str | None = None  # None is the one that the config was made with
+    base: str | None = None  # the make target, such as defconfig, that a config fragment is applied to
+    compiler: str | None = None  # None means the compiler that the config was made with
     llvm_release: int | None = None
     may_lose: frozenset[str] = frozenset()
     also_needed: tuple[str, ...] = ()
@@ -66,7 +66,7 @@ class Builder:
         return result
 
     def build(self, config: KernelConfig, title: str, source: Source | None = None) -> Kernel:
-        """Takes what `configured` or `changed` returned."""
+        """`config` must be a result of `configured` or `changed`."""
         require(option_needs(config))
         return build_kernel(self.kbuild(config, source), Path(config.name), title, PLAIN, incremental_objects)
 

@@ -39,7 +39,7 @@ class Kernel:
 
     @cached_property
     def digest(self) -> str:
-        """Of its binaries, so a copy has the same one."""
+        """The digest of the image, vmlinux and modules. It ignores the folder, so a copy has the same one."""
         binaries = filter(Path.exists, [self.image, self.vmlinux, *self.modules()])
         return value_digest(list(binaries))
 
@@ -50,7 +50,7 @@ class Kernel:
         return read_config(self.folder / "config")
 
     def known_config(self) -> KernelConfig | None:
-        """A bare image comes without one."""
+        """None for a bare image, which comes without its config."""
         return self.config() if (self.folder / "config").exists() else None
 
     def modules(self) -> list[Path]:
@@ -58,7 +58,7 @@ class Kernel:
 
 
 def module_name(module: Path) -> str:
-    """As the running kernel lists it."""
+    """The module's name as /proc/modules lists it."""
     return module.name.partition(".")[0].replace("-", "_")
 
 

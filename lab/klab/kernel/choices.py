@@ -1,8 +1,8 @@
-"""Kconfig's choices, for reading a config without its source tree. Of each, the last member set wins."""
+"""Kconfig's choices, for reading a config without its source tree. In a choice, the last member set wins."""
 
 from collections.abc import Mapping
 
-# Those that bear on speed or defence. A line holds the members of every release and architecture.
+# The choices that affect speed or security, one per line, with the members of every release and architecture.
 _CHOICES = """
 CC_OPTIMIZE_FOR_PERFORMANCE CC_OPTIMIZE_FOR_PERFORMANCE_O3 CC_OPTIMIZE_FOR_SIZE
 LTO_NONE LTO_CLANG_FULL LTO_CLANG_THIN
@@ -30,7 +30,7 @@ BRANCH_PROFILE_NONE PROFILE_ANNOTATED_BRANCHES PROFILE_ALL_BRANCHES
 KASAN_GENERIC KASAN_SW_TAGS KASAN_HW_TAGS
 KASAN_OUTLINE KASAN_INLINE
 """
-# The releases in which a group is a choice: from the first, and up to but not including the second.
+# Choices whose members depend on the release: (first release, first release that no longer has this set).
 _OF_RELEASES = {
     "PREEMPT_NONE PREEMPT_VOLUNTARY PREEMPT PREEMPT_RT": ((5, 3), (6, 13)),
     "PREEMPT_NONE PREEMPT_VOLUNTARY PREEMPT PREEMPT_LAZY": ((6, 13), (1000, 0)),

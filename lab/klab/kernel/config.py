@@ -58,10 +58,10 @@ class KernelConfig:
     version: str | None = None
     arch: str | None = None
     complete: bool = False
-    """Kconfig wrote out every symbol, so one that is absent is off."""
+    """True if Kconfig wrote out every symbol, so that an absent one is off."""
     name: str = "config"
     cut_short: bool = False
-    """It starts as Kconfig's own output does, and lacks the end."""
+    """True if the file starts like Kconfig's own output but is truncated."""
 
     def enabled(self, symbol: str) -> bool:
         return self.values.get(symbol) in ("y", "m")
@@ -83,7 +83,7 @@ def parse_config(text: str, name: str) -> KernelConfig:
             f"{name} is not a kernel config: it is a diff or a quotation, with {changed[0].strip()!r}",
             hint="give the config that results from it, or take the marks off the start of its lines",
         )
-    # The order is that of the last mentions, which decides among the members of a choice.
+    # Symbols are ordered by their last mention, because that decides which member of a choice wins.
     values: dict[str, str] = {}
     for symbol, raw, unset in _SETTING.findall(text):
         values.pop(symbol or unset, None)

@@ -27,20 +27,21 @@ Options = Mapping[str, str]
 SERVER_CONFIG = CONFIGS / "server.config"
 GUEST_CONFIG = CONFIGS / "guest.config"
 
-# Other options may go with the compiler or the release; losing one of these needs the user's word.
+# Security options. Others may vanish with a new compiler or release, but losing these needs --allow-lost.
 _DEFENCE = re.compile(
     r"(?!\w+_DISABLE$)"  # a way to turn a defence off, such as SECURITY_SELINUX_DISABLE
     r"(?:GCC_PLUGIN_|RANDSTRUCT_|KSTACK_ERASE|MITIGATION_|HARDEN|SECURITY_|RANDOMIZE_|CFI)"
 )
 
-# These are off by default, so a defconfig names one of each group. A fragment leaves them to its base.
+# These tell a defconfig from a fragment. They are off by default, so a defconfig names one of each group,
+# while a fragment leaves them to its base.
 _ESSENTIALS = {
     "a root file system": "BLK_DEV_INITRD ROOT_NFS EXT2_FS EXT4_FS XFS_FS BTRFS_FS F2FS_FS EROFS_FS SQUASHFS",
     "tmpfs": "TMPFS DEVTMPFS",
-    "networking": "NET EXPERT",  # a kernel without it is one that an expert has cut down
+    "networking": "NET EXPERT",  # a kernel without NET must have been cut down under EXPERT
 }
 
-# Kconfig asks these for their versions, and drops an option whose tool is missing.
+# Kconfig probes these tools for their versions, and drops an option whose tool is missing.
 _PROBED_TOOLS = ("pahole", "rustc", "bindgen", "ld", "as")
 
 
@@ -72,7 +73,7 @@ class Configured:
 
 
 def require_whole(config: KernelConfig) -> None:
-    """Kconfig fills in what a fragment omits with its bare defaults: no LSM, modules or file system."""
+    """Rejects a fragment, which Kconfig would complete with bare defaults: no LSM, modules or file system."""
     if config.cut_short:
         raise InputError(f"{config.name} is cut short: it lacks the end of a config", "give the whole file")
     lacking = [what for what, symbols in _ESSENTIALS.items() if not any(map(config.enabled, symbols.split()))]
@@ -88,7 +89,7 @@ def require_whole(config: KernelConfig) -> None:
 def resolve(kbuild: Kbuild, options: Options, base: str | None = None) -> Path:
     """The config that olddefconfig makes of the options, laid over the make target `base`."""
     beneath = read_config(_run_kconfig(kbuild, base, "")).values if base else {}
-    # Of the members of a choice, Kconfig takes the one that is set last.
+    # Kconfig takes the member of a choice that is set last, so `options` must come after the base's values.
     kept = {symbol: value for symbol, value in beneath.items() if symbol not in options}
     return _run_kconfig(kbuild, "olddefconfig", format_config({**kept, **options}))
 
@@ -130,7 +131,7 @@ def _run_kconfig(kbuild: Kbuild, target: str, given: str, product: str = ".confi
 
 
 def differences(asked: Options, got: Options) -> dict[str, str]:
-    """The symbols of `asked` that came out otherwise, with what they became."""
+    """The symbols of `asked` whose value in `got` differs, with that value."""
     return {
         symbol: got.get(symbol, "n")
         for symbol, value in asked.items()
@@ -193,7 +194,7 @@ def configure(
 
 
 def _likely_arch(config: KernelConfig, index: KconfigIndex) -> str | None:
-    """A defconfig names no architecture, but its symbols give it away. One stray symbol does not."""
+    """Guesses a defconfig's architecture from its arch-specific symbols. It takes two or more to decide."""
     votes = Counter(arch for symbol, arch in index.foreign.items() if config.enabled(symbol))
     return next((arch for arch, count in votes.most_common(1) if count > 1), None)
 

@@ -32,7 +32,7 @@ def section_data(elf: ELFFile, name: str) -> bytes:
 
 
 def elf_symbols(binary: Path) -> list[ElfSymbol]:
-    """In the table's order, by which relocations name them."""
+    """All symbols in .symtab order, so that a relocation's symbol index is an index into the list."""
     with binary.open("rb") as file:
         sections = list(ELFFile(file).iter_sections())
         tables = {s.name: s.data() for s in sections if s.name in (".symtab", ".strtab", ".symtab_shndx")}

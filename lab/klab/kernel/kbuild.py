@@ -13,7 +13,7 @@ from klab.kernel.arch import DEFAULT_ARCH, Arch
 from klab.kernel.source import Source, is_safe_in_makefile
 from klab.kernel.toolchain import Toolchain
 
-# What users set in the environment to change a build. It reaches make as it is.
+# Environment variables with which users change a build. They are passed to make.
 _BUILD_VARIABLE = re.compile(
     r"K(A|C|CPP|RUST)FLAGS|KBUILD_\w+|HOST\w*FLAGS|LOCALVERSION|CROSS_COMPILE|LLVM_IAS"
 )
@@ -49,7 +49,7 @@ class Variant:
     variables: Mapping[str, str] = field(default_factory=dict)  # on make's command line
     env: Mapping[str, str | Path] = field(default_factory=dict)
     programs: Path | None = None  # a folder that goes first on PATH
-    reads: Sequence[Path] = ()  # the files on which the build depends, beside those in `env`
+    reads: Sequence[Path] = ()  # the files that the build depends on, besides the paths in `env`
     extracts: Sequence[Extract] = ()
     only_modules: Sequence[str] | None = None  # as make's targets; None builds all
     strips_modules: bool = True
@@ -66,7 +66,7 @@ class Variant:
         return {"PATH": path} | {name: str(value) for name, value in self.env.items()}
 
     def recipe(self) -> "Variant":
-        """Of `programs`, only the files that are in `reads` count."""
+        """The variant as a cache key. It omits the `programs` folder, whose relevant files are in `reads`."""
         return replace(self, programs=None)
 
 
@@ -97,7 +97,7 @@ class Kbuild:
         }
 
     def exported(self) -> dict[str, str]:
-        """The user's variables, over those that make a build the same in any folder and at any time."""
+        """Variables that make a build reproducible in any folder at any time. The user's own win."""
         flags = f"{_RELATIVE_PATHS} {self.environment.get('KCPPFLAGS', '')}".strip()
         return {**STAMPS, **self.environment, "KCPPFLAGS": flags}
 

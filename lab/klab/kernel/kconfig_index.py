@@ -17,7 +17,7 @@ _PROMPT = re.compile(rb"^[ \t]*(?:bool|tristate|int|hex|string|prompt)[ \t]+[\"'
 class KconfigIndex(msgspec.Struct):
     defined: set[str]  # for the architecture that is built
     settable: set[str]  # those with a prompt, so that a user can ask for them
-    foreign: dict[str, str]  # symbols that it lacks, and an architecture that has each
+    foreign: dict[str, str]  # symbols that only other architectures define, each with one such architecture
 
 
 def kconfig_index(kbuild: Kbuild) -> KconfigIndex:

@@ -15,7 +15,7 @@ _NAMING_OPTIONS = (
     "SYSTEM_TRUSTED_KEYS",
     "UNUSED_KSYMS_WHITELIST",
 )
-# Without these a kernel would accept more than the config's, so only the user can give them up.
+# Without these lists the kernel would trust more than the config intends, so dropping one needs --allow-lost.
 _DISTRUST_OPTIONS = ("SYSTEM_REVOCATION_KEYS", "SYSTEM_BLACKLIST_HASH_LIST")
 
 GENERATED_KEY = "certs/signing_key.pem"
@@ -26,7 +26,7 @@ def _is_a_file_name(name: str) -> bool:
 
 
 def without_absent_keys(config: KernelConfig, tree: Path, may_lose: Set[str]) -> dict[str, str]:
-    """The changes that do without the keys that a distribution keeps in its own tree.
+    """Config changes that drop or replace key files which exist only in a distribution's own tree.
 
     An absolute path is the user's, and stays.
     """

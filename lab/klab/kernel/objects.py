@@ -45,11 +45,11 @@ def incremental_objects(kbuild: Kbuild, config: Path, kernel: Kernel) -> Iterato
 def objects_to_keep(
     kbuild: Kbuild, config: Path, kernel: Kernel, relinking: Kernel | None = None
 ) -> Iterator[Path]:
-    """Starts from nothing, unless the kept objects are those of the kernel that is to be linked again."""
+    """A folder that is kept after the build. It starts empty, unless it has the objects of `relinking`."""
     with kept_objects(kbuild, config) as kept:
         if relinking and kept.are_of(relinking):
             kept.label.unlink()
-            # make cannot see that the linker will be given other files.
+            # Force the LTO link to run again: make does not know that the linker's layout files have changed.
             (kept.folder / "vmlinux.o").unlink()
             kept.generated_key.unlink(missing_ok=True)
         else:
@@ -96,7 +96,7 @@ def kept_objects(kbuild: Kbuild, config: Path) -> Iterator[KeptObjects]:
 
 
 def _drop_private_key(key: Path) -> None:
-    """The file keeps its certificate and its date, or make would generate a new key and link again."""
+    """Cuts the PEM file down to its certificate. The mtime stays, or make would make a new key and relink."""
     if key.exists():
         before = key.stat()
         key.write_text("".join(_CERTIFICATE.findall(key.read_text())))

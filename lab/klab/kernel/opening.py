@@ -26,7 +26,7 @@ def is_package(path: Path) -> bool:
 
 
 def open_kernel(path: Path, cache: Cache, arch: Arch = DEFAULT_ARCH) -> Kernel | None:
-    """None where the path is none of these."""
+    """Returns None if the path is not a kernel folder, image or package."""
     path = path.resolve()
     if path.is_dir():
         if (path / arch.image).is_file() and (path / "config").is_file():
@@ -44,7 +44,10 @@ def open_kernel(path: Path, cache: Cache, arch: Arch = DEFAULT_ARCH) -> Kernel |
 
 
 def _parts(image: Path, beside: Path, root: Path, arch: Arch) -> dict[str, Path]:
-    """The files of a Kernel folder. Beside an image named after its release, plain names are another's."""
+    """Finds the config, System.map and modules that belong to an image.
+
+    Next to an image such as vmlinuz-RELEASE, a plain `config` or `System.map` belongs to another kernel.
+    """
     release = arch.image_release(image)
     parts = {arch.image: image}
     for name, plain in ("config", ["config", ".config"]), ("System.map", ["System.map"]):

@@ -16,7 +16,7 @@ from klab.kernel.arch import DEFAULT_ARCH
 
 DISTRIBUTION_SOURCE = Path("/usr/src/linux-source-6.12.tar.xz")
 
-# A folder with this file holds our results. Inside a source tree, it is not a change to the source.
+# This file marks a folder as our output, so that a source tree's fingerprint skips the folder.
 NOT_SOURCE_MARK = ".klab-output"
 
 # Kbuild refuses to build out of a tree that holds one of these.
@@ -55,7 +55,7 @@ def version_of(tree: Path, named: Path) -> Version:
 
 
 def _tree_fingerprint(tree: Path, cache: Cache) -> str:
-    """Changes when a file is edited, added or removed, without reading a gigabyte."""
+    """Hashes each file's path, size and ctime, which detects changes without reading a gigabyte."""
     digest = hashlib.sha256()
     if (tree / ".git").exists():  # the commit is part of the release's name
         digest.update(

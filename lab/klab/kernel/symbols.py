@@ -28,7 +28,7 @@ def code_symbols(kernel: Kernel) -> list[Symbol]:
 
 
 def function_sizes(kernel: Kernel) -> Counter[tuple[str, int]]:
-    """Of vmlinux: how many functions have each name and size."""
+    """Counts the functions of vmlinux by (source name, size)."""
     return Counter((source_name(s.name), s.size) for s in elf_symbols(kernel.vmlinux) if s.is_function)
 
 
@@ -37,7 +37,7 @@ def function_bytes(kernel: Kernel) -> int:
 
 
 def parse_symbols(listing: str) -> list[Symbol]:
-    """The code of a System.map or of /proc/kallsyms, in address order."""
+    """The text symbols of a System.map or of /proc/kallsyms, in address order."""
     rows = re.findall(r"^([0-9a-f]{16}) [tTwW] (\S+)", listing, re.MULTILINE)
     return with_ends((int(address, 16), name) for address, name in rows)
 

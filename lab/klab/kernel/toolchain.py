@@ -34,7 +34,10 @@ class Toolchain:
 
     @staticmethod
     def llvm(release: int | None = None) -> "Toolchain":
-        """That release, or else the oldest installed one that can profile. `needs` shows if it is missing."""
+        """The given LLVM release, or else the oldest installed one that can profile.
+
+        The result may not be installed: callers check that with `needs`.
+        """
         wanted = [release] if release else range(OLDEST_LLVM, _NEWEST_RELEASE)
         return Toolchain("clang")._first_installed(wanted) or Toolchain("clang", f"-{wanted[0]}")
 
@@ -89,7 +92,7 @@ class Toolchain:
         return [*_BUILD_NEEDS, *(own if self.is_clang else [])]
 
 
-# What Kbuild calls only under an option.
+# Tools that Kbuild needs only when the option is enabled.
 _OPTION_NEEDS = {
     "MODULES": Need("depmod", "kmod"),
     "DEBUG_INFO_BTF": Need("pahole", "pahole"),

@@ -49,15 +49,15 @@ class RunPlan:
 
 class Machine(ABC):
     cache: Cache
-    hardware = Hardware()  # of a guest. A real machine is what it is, and leaves the default
+    hardware = Hardware()  # a guest's CPUs and devices; a real machine leaves the default
 
     @property
     def repeatable(self) -> bool:
-        """Whether a run is independent of the host, so that runs may overlap and be kept for good."""
+        """Whether results are independent of the host, so that runs may go in parallel and stay cached."""
         return False
 
     def host_state(self) -> HostState | None:
-        """What must stay the same for runs to belong together. None where klab reboots the system itself."""
+        """The host's boot id and settings, which must not change between runs. None if klab reboots it."""
         return {}
 
     @abstractmethod
@@ -71,11 +71,14 @@ class Machine(ABC):
         raise InputError(f"{self.describe()} cannot be given other CPUs or devices")
 
     def tracing(self, load_generator: bool) -> "Machine":
-        """One whose runs hold a `tracer.Trace`, with or without the kernel's work for the load generator."""
+        """A copy of this machine whose runs record a `tracer.Trace`.
+
+        `load_generator` says whether the trace includes the kernel's work for the load generator.
+        """
         raise InputError(f"{self.describe()} cannot trace a kernel; only the emulator can")
 
     def record(self, subject: Subject, job: Job, start: str, stop: str, file: str) -> Path:
-        """Runs the load between two shell commands. The folder that it returns has `file` as RECORDING."""
+        """Runs the load between two shell commands. Returns a folder with the guest's `file` as RECORDING."""
         raise InputError(f"{self.describe()} cannot record a run; only the emulator can")
 
     @contextmanager

@@ -85,8 +85,8 @@ class Emulator(Machine):
         )
 
     def plan(self, subject: Subject, job: Job) -> RunPlan:
-        # Calibrating the APIC timer takes the emulator longer than most loads. One CPU can tick without it,
-        # but a profile should hold the timer code that real machines run.
+        # Calibrating the APIC timer takes the emulator longer than most loads, and one vCPU can do without
+        # it. Profiling runs keep it, because a profile should hold the timer code that real machines run.
         if self.hardware.vcpus == 1 and self.detail != "edges":
             subject = replace(subject, boot=(NO_APIC_TIMER, *subject.boot))
         guest = self.guest(subject, job, _LIST_MODULES[self.detail])

@@ -27,7 +27,7 @@ class Hardware:
         return self.disk or self.net
 
     def options(self) -> dict[str, str]:
-        """Each option, with its module where it can be one."""
+        """The config options that this hardware needs, each with its module's name or ""."""
         return {
             **({"SMP": ""} if self.vcpus > 1 else {}),
             **(_BUS if self.has_devices else {}),

@@ -28,7 +28,7 @@ _SSH = ["ssh", "-o", "BatchMode=yes", "-o", "ConnectTimeout=10", "-o", "ServerAl
 class Host(Machine):
     cache: Cache
     timeout_seconds: float
-    destination: str | None = None  # as ssh takes it; None is the running system
+    destination: str | None = None  # an ssh destination; None means the local system
     ssh_config: Path | None = None
 
     def describe(self) -> str:

@@ -7,13 +7,13 @@ from collections.abc import Mapping
 from klab.core import process
 from klab.core.resources import GUEST_SCRIPTS
 
-HostState = Mapping[str, str]  # by path, a digest of each value, since some values are keys
+HostState = Mapping[str, str]  # path -> digest of the value, since some values are secret keys
 
 _BOOT_ID = "/proc/sys/kernel/random/boot_id"
 
 
 def read_host_state(shell: process.Command = ("sh",)) -> HostState:
-    """`shell` is a shell on that system, which reads the script from its input."""
+    """`shell` is the command that starts a shell on the system. The script goes to its standard input."""
     values = defaultdict(list)
     for line in process.output_of(shell, stdin=(GUEST_SCRIPTS / "host-state").read_text()).splitlines():
         path, _, value = line.partition(":")

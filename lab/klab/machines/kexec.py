@@ -27,7 +27,7 @@ from klab.machines.base import RunPlan
 from klab.machines.host import Host
 from klab.machines.private_logs import private_logs
 
-# Ends the host's own boot line, and holds the release that it came with.
+# This argument follows the host's own boot arguments. Its value is the release of the host's own kernel.
 _HOME = "klab.home="
 _POLL_SECONDS = 2
 _LIST_FIREWALL_RULES = """PATH=$PATH:/usr/sbin:/sbin
@@ -64,7 +64,7 @@ class KexecHost(Host):
 
     @contextmanager
     def in_use(self) -> Iterator[None]:
-        """A kernel under test may lack defences, so the host always goes back to its own."""
+        """Reboots the host into its default kernel afterwards, since a test kernel may lack defences."""
         if self._ask("id -u") != "0":
             raise InputError(f"kexec needs root on {self.destination}", "give --host root@HOST")
         try:
@@ -79,7 +79,10 @@ class KexecHost(Host):
                 progress.note(f"{self.destination} does not answer. A reset boots its default kernel.")
 
     def _require_mountable(self, kernel: Kernel) -> None:
-        """Modules go with the initramfs, and a host that then cannot mount its disks never starts sshd."""
+        """Rejects a kernel that needs a module for a file system in the host's fstab.
+
+        Its modules exist only in the initramfs, and a host that cannot mount its disks never starts sshd.
+        """
         table = self._ask('[ -d "/lib/modules/$1" ] || [ ! -f /etc/fstab ] || cat /etc/fstab', kernel.release)
         rows = [row for line in table.splitlines() if len(row := line.partition("#")[0].split()) > 3]
         needed = {
@@ -129,7 +132,8 @@ class KexecHost(Host):
 
     def _payload(self, kernel: Kernel) -> Path:
         def fill(folder: Path) -> None:
-            # Under /usr, since /lib is a link in a distribution's initramfs, and a folder would replace it.
+            # Put modules under /usr/lib: /lib is a symlink in a distribution's initramfs, and a folder would
+            # replace it.
             (folder / "root/usr/lib").mkdir(parents=True)
             if kernel.modules():
                 shutil.copytree(kernel.folder / "lib/modules", folder / "root/usr/lib/modules", symlinks=True)
@@ -146,7 +150,7 @@ class KexecHost(Host):
         return process.output_of(self.shell(script, *arguments)).strip()
 
     def _leave(self, script: str) -> None:
-        """Detached, so that ssh returns before the host goes down."""
+        """Runs a reboot script detached, so that ssh returns before the host goes down."""
         self._ask(f"setsid sh -c {shlex.quote(f'sleep 1; {script}')} </dev/null >/dev/null 2>&1 &")
 
     def _boot_line(self) -> str:

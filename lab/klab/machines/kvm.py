@@ -42,7 +42,7 @@ class Kvm(Machine):
 
 
 def require_kvm() -> None:
-    """Nested machines often have a /dev/kvm that opens and runs nothing, so the firmware has to run."""
+    """Tests KVM by running the firmware: inside a VM, /dev/kvm often opens but cannot run a guest."""
     require(boot_needs(DEFAULT_ARCH))
     qemu = [DEFAULT_ARCH.qemu.name, *_ARGUMENTS, "-nodefaults", "-display", "none"]
     firmware = [*qemu, "-no-reboot", "-boot", "reboot-timeout=0"]

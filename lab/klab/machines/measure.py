@@ -25,7 +25,7 @@ def paired_runs(
 ) -> dict[str, list[list[Run]]]:
     """For each job, and for each subject, a run on each seed."""
     plans = {(job.name, n): machine.plan(subject, job) for job in jobs for n, subject in enumerate(subjects)}
-    # A kernel that meets itself gets other seeds, or the emulator would only repeat itself.
+    # A kernel that is compared with itself gets different seeds, or the emulator would give identical runs.
     unnamed = [replace(subject, name="") for subject in subjects]
     offsets = [_OTHER_SEEDS * unnamed[:n].count(subject) for n, subject in enumerate(unnamed)]
     whole = {"plans": [plan.recipe for plan in plans.values()], "seeds": list(seeds)}
@@ -51,7 +51,7 @@ def paired_runs(
 
 def _each_until_failure(work: Callable[[_Item], None], items: Sequence[_Item], at_once: int) -> None:
     """Starts an item only when an earlier one has succeeded, so that a hung kernel is waited for once."""
-    if at_once == 1:  # in the main thread, where a machine can still clean up after an interruption
+    if at_once == 1:  # stay in the main thread, so that a machine can clean up after Ctrl-C
         for item in items:
             work(item)
         return
@@ -68,6 +68,6 @@ def _each_until_failure(work: Callable[[_Item], None], items: Sequence[_Item], a
 
 
 def balanced_orders(subjects: int, rounds: int) -> list[list[int]]:
-    """Every subject goes first equally often, in random turn, so that drift favours none."""
+    """Each round's boot order. Every subject goes first equally often, so that drift favours none."""
     shuffled = random.Random(rounds).sample(range(rounds), rounds)
     return [[(turn + n) % subjects for n in range(subjects)] for turn in shuffled]

@@ -25,7 +25,7 @@ _RETRY_SECONDS = 0.005
 
 
 def guest_scripts() -> dict[str, str]:
-    """In place of each load script, the guest has the host run it."""
+    """Replacements for the guest's load scripts. Each asks the host to run the real script."""
     report = f"cat /tmp/load; grep -q {_SUCCEEDED} /tmp/load"
     return {
         f"/workload/{name}": f"nc {_HOST_FROM_GUEST} {port} >/tmp/load; {report}\n"
@@ -34,7 +34,7 @@ def guest_scripts() -> dict[str, str]:
 
 
 def host_protection(cache: Cache) -> tuple[str, ...]:
-    """What to run QEMU under, so that load scripts that were written for a guest cannot tune the host."""
+    """A prefix for QEMU's command, so that load scripts written for a guest cannot retune the host."""
     if not any(os.access(path, os.W_OK) for path in ("/proc/sys/vm/drop_caches", "/sys/kernel")):
         return ()
     return "unshare", "--uts", "--ipc", str(protect_host(cache)), "/dev/shm", "--"
@@ -47,7 +47,7 @@ def free_port() -> int:
 
 @contextmanager
 def outside_load(folder: Path, job: Job) -> Iterator[list[str]]:
-    """QEMU's arguments. The guest reaches nothing but three ports, each of which runs one script."""
+    """Yields QEMU's network arguments. The guest can reach only three ports, each running one script."""
     with _Relay() as relay:
         threading.Thread(target=relay.serve_forever, daemon=True).start()
         routes = [
@@ -59,7 +59,7 @@ def outside_load(folder: Path, job: Job) -> Iterator[list[str]]:
         for port, (name, script) in enumerate(zip(_LOAD_SCRIPTS, scripts, strict=True), start=1):
             (folder / f"{name}.sh").write_text(
                 f"cd load\nexport PORT={relay.server_address[1]} PATH={shlex.quote(host_search_path(job))}\n"
-                # The output waits, so that it does not reach the guest during the load.
+                # Buffer the output in a file, so that it causes no guest traffic during the load.
                 f"sh -ec {shlex.quote(script)} >../{name}.log 2>&1 </dev/null &&\n"
                 f"echo {_SUCCEEDED} >>../{name}.log\n"
                 f"cat ../{name}.log\n"
@@ -72,7 +72,7 @@ def outside_load(folder: Path, job: Job) -> Iterator[list[str]]:
 
 
 class _Relay(socketserver.ThreadingTCPServer):
-    """QEMU listens with a backlog of one, where a burst of connections would stall for up to a minute."""
+    """A TCP proxy for QEMU's forwarded port, whose backlog of one stalls a burst for up to a minute."""
 
     request_queue_size = 4096
     daemon_threads = True

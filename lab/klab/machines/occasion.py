@@ -1,4 +1,4 @@
-"""Keeps the runs of one measurement to one boot of their host, and to one set of its settings."""
+"""Ensures that all runs of a measurement happen in one boot of the host, with unchanged settings."""
 
 import uuid
 from collections.abc import Iterator
@@ -20,12 +20,12 @@ class _Start(msgspec.Struct, frozen=True):
 
 
 class Occasion(msgspec.Struct, frozen=True):
-    """Runs that depend on the host are cached under this name, which only the same measurement knows."""
+    """One attempt at a measurement. Timed runs are cached under its `name`, so no other one reuses them."""
 
     machine: Machine
     name: str = ""
     host_state: HostState | None = None
-    record: Path | None = None  # what a later command would resume from
+    record: Path | None = None  # the file from which a later command resumes an interrupted measurement
 
     def require_same_host(self) -> None:
         if not (self.host_state and self.record):

@@ -1,4 +1,4 @@
-"""Takes a boot line's secrets out of what one run leaves in the cache, and out of its error."""
+"""Masks a boot line's secrets in the logs that a run leaves in the cache, and in its error message."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,7 +13,7 @@ from klab.guest.report import ARCHIVE, CONSOLE
 @contextmanager
 def private_logs(folder: Path, boot_line: str) -> Iterator[None]:
     def masked(text: str) -> str:
-        # The console also has what the kernel's config adds to the line.
+        # The boot line on the console also includes CONFIG_CMDLINE.
         return masked_text(text, " ".join([boot_line, *logged_boot_lines(console)]))
 
     BOOT_LINES_IN_USE.add(boot_line)

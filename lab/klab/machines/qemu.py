@@ -26,13 +26,13 @@ from klab.machines import network
 from klab.machines.hardware import Hardware
 from klab.machines.private_logs import private_logs
 
-# On one CPU, the kernel would otherwise patch out the lock prefixes that every real server pays for.
-# The crypto self-tests would still be running during the load.
+# noreplace-smp: on one CPU, the kernel would patch out the lock prefixes that every real server pays for.
+# cryptomgr.notests: the crypto self-tests would still be running during the load.
 BOOT_LINE = "console={0} earlyprintk={0} panic=-1 log_buf_len=1M noreplace-smp cryptomgr.notests"
 NO_APIC_TIMER = "nolapic_timer"
 
 _DISK_SIZE = "4G"  # sparse
-# What a kernel's threads still do after the boot would count as the workload's.
+# Wait for kernel threads to finish their boot-time work, which would otherwise count as the workload's.
 _WAIT_UNTIL_IDLE = """for _ in $(seq 100); do
     read -r _ _ _ tasks _ </proc/loadavg
     [ "${tasks%/*}" -gt 1 ] || break
@@ -144,7 +144,7 @@ def make_guest(
     afterwards: str = "",
     around_load: tuple[str, str] | None = None,
 ) -> Guest:
-    """Shell text: `afterwards` adds files to the report, and `around_load` runs before and after a load."""
+    """`afterwards` is a script that adds files to the report. `around_load` is a (before, after) pair."""
     if not subject.kernel:
         raise InputError("name a kernel to boot", "or measure the running one with --machine local")
     require(boot_needs(subject.kernel.arch, hardware.disk))
@@ -179,7 +179,7 @@ def make_guest(
 
 
 def _disk(folder: Path) -> list[str]:
-    # Without lazy initialisation, no kernel thread writes tables during the load.
+    # Turn lazy initialisation off, so that ext4lazyinit does not write inode tables during the load.
     options = ["-q", "-t", "ext4", "-E", "lazy_itable_init=0,lazy_journal_init=0", "-N", "120000"]
     process.output_of([*require([MKE2FS]), *options, folder / "disk", _DISK_SIZE])
     return ["-drive", "file=disk,format=raw,if=virtio,cache=unsafe"]

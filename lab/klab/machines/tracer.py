@@ -29,14 +29,17 @@ class Windows(msgspec.Struct, frozen=True):
 
 
 class Trace(msgspec.Struct, frozen=True):
-    """KASLR's slide is taken off every address, a module's too. Edges lead through thunks to their target."""
+    """Executed blocks and taken branches, with the KASLR slide subtracted, in modules too.
+
+    An edge that goes through a thunk ends at the real target.
+    """
 
     blocks: list[tuple[int, int, int]]  # first instruction, last instruction, count
     edges: list[tuple[int, int, int]]  # branch, target, count
 
 
 class Paths(msgspec.Struct, frozen=True):
-    paths: list[tuple[int, int, dict[str, int]]]  # the caller's place from 1, function, own counts
+    paths: list[tuple[int, int, dict[str, int]]]  # the caller's 1-based index, function address, self counts
     kaslr_slide: int
 
 

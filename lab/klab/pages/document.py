@@ -28,7 +28,7 @@ class Paragraph(NamedTuple):
 class Table(NamedTuple):
     header: Sequence[str]
     rows: Sequence[Sequence[Inline]]
-    # The title of a column that a narrow terminal does without.
+    # The title of a column that is dropped on a narrow terminal.
     optional: str | None = None
     numbers: Container[int] = ()  # the columns to align on the right
 
@@ -47,7 +47,7 @@ class Bar(NamedTuple):
 
 
 class Chart(NamedTuple):
-    """Only HTML draws it, so it never holds what the page does not also say."""
+    """A bar chart. Only HTML shows it, so the page must also give its data in text."""
 
     title: str
     axis: str
@@ -56,7 +56,7 @@ class Chart(NamedTuple):
 
 
 class Picture(NamedTuple):
-    """Only HTML draws it."""
+    """An SVG image. Only HTML shows it."""
 
     svg: Callable[[], str]
 
@@ -65,7 +65,7 @@ Block = Heading | Paragraph | Table | Fields | Chart | Picture
 
 
 def one_line(text: str) -> str:
-    """Names and values from users' files, unable to start a line or drive the terminal."""
+    """Replaces control characters, so that text from a user's file cannot add lines or escape sequences."""
     return _CONTROL.sub(" ", text)
 
 

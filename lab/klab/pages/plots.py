@@ -27,7 +27,7 @@ _LABEL_LENGTH = 48
 @contextmanager
 def svg_figure(width: float, height: float) -> Iterator[tuple[Figure, Callable[[], str]]]:
     """A figure of that many inches, and a function that returns it as an <svg> element."""
-    # A fixed salt gives the same file for the same input; a "$" in a name is no formula.
+    # A fixed hashsalt makes the SVG reproducible. parse_math is off so that a "$" in a name stays literal.
     with matplotlib.rc_context({"svg.hashsalt": "klab", "text.parse_math": False, "font.size": 9}):
         figure = Figure(figsize=(width, height), layout="constrained")
 

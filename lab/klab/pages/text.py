@@ -33,7 +33,7 @@ _STYLES: dict[str, dict[str, Any]] = {
 
 
 def write_text(blocks: Iterable[Block]) -> str:
-    """With colours, which click.echo removes unless it writes to a terminal."""
+    """The text includes colour codes, which click.echo removes unless it writes to a terminal."""
     width = shutil.get_terminal_size().columns if sys.stdout.isatty() else _PIPE_WIDTH
     parts = ("\n".join(_lines(block, width)) for block in blocks)
     return "\n\n".join(filter(None, parts)) + "\n"

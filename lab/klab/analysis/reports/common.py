@@ -26,7 +26,7 @@ def verdict(difference: Difference) -> Span:
 
 
 def figure_title(metric: str) -> str:
-    """For a headline. Cycles are modelled for the kernel's code alone, and a time is of everything."""
+    """A metric's name in a headline. Cycles cover only the kernel, while a time includes user space."""
     return f"{METRIC_TITLES[metric]} of the kernel" if metric == CYCLES else METRIC_TITLES[metric]
 
 
@@ -35,7 +35,7 @@ def share(fraction: float) -> str:
 
 
 def finding(comparison: Comparison) -> str:
-    """A change, never without what it comes to for the whole workload."""
+    """The headline change, with the kernel's share and the whole workload's change where those are known."""
     metric, d = next(iter(comparison.metrics.items()))
     text = f"{percent(d.change)} {figure_title(metric)} ({interval(d)})"
     if comparison.kernel_share is None or comparison.all_instructions_change is None:
@@ -51,7 +51,7 @@ def verdict_in_words(word: str, result: Result) -> str:
 
 
 def absences(missing: Mapping[str, Sequence[int]], names: Sequence[str]) -> list[str]:
-    """A clause for each kernel that lacks tests. `missing` has their places among `names`."""
+    """A clause for each kernel that lacks tests. `missing` maps each test to indexes into `names`."""
     lacking = [[test for test in missing if place in missing[test]] for place in range(len(names))]
     return [f"{name} lacks {', '.join(tests)}" for name, tests in zip(names, lacking, strict=True) if tests]
 

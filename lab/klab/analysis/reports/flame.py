@@ -17,7 +17,7 @@ _NARROWEST = 0.7
 class _Node:
     before: float = 0
     after: float = 0
-    width: float = 0  # the larger side of each path, so that code which only one kernel runs has room
+    width: float = 0  # sums max(before, after) of each stack, so code that only one kernel runs is visible
     callees: dict[str, "_Node"] = field(default_factory=dict)
 
 

@@ -9,17 +9,17 @@ from klab.analysis.results import Result
 from klab.pages.document import Block, Fields, Heading, Inline, Paragraph, Picture, Span, Table, one_line
 
 _LISTED_STEPS = 15
-_FULL_COLOUR = 1.0  # a ratio of two, either way
+_FULL_COLOUR = 1.0  # log2 of the ratio at which the colour saturates: half or twice the cost
 
 
 def short_names(results: Sequence[Result]) -> list[str]:
-    """Releases where they tell the kernels apart, and otherwise names."""
+    """Labels for the kernels: their releases if those are all different, and otherwise their names."""
     releases = [" ".join(result.samples[0].version.split()[2:3]) for result in results]
     if not all(releases) or len(set(releases)) < len(releases):
         names = [result.name for result in results]
         return [f"{name} ({n})" if names.count(name) > 1 else name for n, name in enumerate(names, start=1)]
     parts = [release.split("-") for release in releases]
-    while all(len(own) > 1 and own[-1] == parts[0][-1] for own in parts):  # a flavour that all share
+    while all(len(own) > 1 and own[-1] == parts[0][-1] for own in parts):  # drop a common flavour suffix
         parts = [own[:-1] for own in parts]
     return ["-".join(own) for own in parts]
 

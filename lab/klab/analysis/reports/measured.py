@@ -156,7 +156,7 @@ def compare_page(
 
 
 def _one_sided(before: Sequence[Measurement], after: Sequence[Measurement]) -> Fields:
-    """A count that is zero on one side has no ratio, and so no row."""
+    """Lists the counts that are zero on one kernel. They have no ratio, so the table omits them."""
     a, b = boot_values(before), boot_values(after)
     return Fields(
         [

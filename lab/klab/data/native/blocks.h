@@ -1,4 +1,4 @@
-// The guest's code as QEMU translates it, and the map that says what each part of the kernel is.
+// QEMU's translation blocks, and the map file that gives each function its role: thunk, interrupt entry and so on.
 #pragma once
 #include <inttypes.h>
 #include <stdio.h>
@@ -14,14 +14,14 @@ enum role {
     INDIRECT_THUNK = 'i',
     RETURN_THUNK = 'r',
     INTERRUPT_ENTRY = 'v',
-    INTERRUPT_HANDLER = 'h',  // in the map only: an entry at its first byte, and ordinary after it
+    INTERRUPT_HANDLER = 'h',  // only in the map: resolves to INTERRUPT_ENTRY at its first byte, else ORDINARY
     TASK_SWITCH = 's',
     TASK_START = 'n',
 };
 
 struct block {
     uint64_t first, last, end;  // the first and last instructions, and the byte after them
-    uint64_t function;          // where the function starts; the block itself outside the image
+    uint64_t function;          // the function's address; outside the kernel image, the block's own
     uint16_t instructions, locked_operations, timestamp_reads, page_table_switches;
     uint8_t flow, element_bytes;  // of the last instruction
     uint8_t role;

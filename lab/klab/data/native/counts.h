@@ -1,4 +1,4 @@
-// What the tracer counts. The names are those of klab/metrics.py.
+// What the tracer counts. The names match those in klab/guest/metrics.py.
 #pragma once
 #include <inttypes.h>
 #include <stdio.h>
@@ -18,7 +18,7 @@ static inline void add_counts(struct counts *sum, const struct counts *more) {
     EACH_COUNT(ADD)
 }
 
-// As a JSON object, without the zeros.
+// Writes the counts that are not zero, as a JSON object.
 static void write_counts(FILE *file, const struct counts *counts) {
     const char *separator = "";
     fputc('{', file);

@@ -17,7 +17,7 @@ static void record_edge(struct block *from, uint64_t target) {
         edge = calloc(1, sizeof *edge);
         edge->target = target;
     }
-    // Newest first: the return of a small function has hundreds of targets.
+    // Move the edge to the front of the list, because the return of a small function has hundreds of targets.
     edge->next = from->edges;
     from->edges = edge;
     edge->count++;

@@ -7,7 +7,7 @@ enum marker {
     CLOSE_WINDOW,
     OPEN_WINDOW,
     START_TRACING,     // until then the guest runs at the emulator's full speed
-    I_GENERATE_LOAD,   // this task and those that it goes on to start
+    I_GENERATE_LOAD,   // marks this task and its future children as the load generator
 };
 
 #define MARKER_TEXT(...) #__VA_ARGS__

@@ -1,5 +1,6 @@
 // usage: measure server|alone|microbenchmark COMMAND...
-// Runs the command in a measured window, and prints the window's nanoseconds on descriptor 3.
+// Runs the command between the markers that open and close a window, the interval in which the tracer counts, and
+// prints the elapsed nanoseconds on descriptor 3.
 // A server's command is its load generator. A microbenchmark opens its own windows.
 #include <err.h>
 #include <stdio.h>
@@ -30,7 +31,8 @@ static int run(char **command) {
 int main(int argc, char **argv) {
     if (argc < 3) errx(2, "too few arguments");
     mark(START_TRACING);
-    // Lets the warm-up's work end, and shows the tracer a system call and a switch to this task.
+    // Sleep so that the warm-up's work ends. The tracer also needs to see a system call, to find the KASLR slide,
+    // and a switch to this task, to identify it.
     usleep(100000);
     usleep(100000);
     if (!strcmp(argv[1], "microbenchmark")) return run(argv + 2);

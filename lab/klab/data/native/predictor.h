@@ -39,7 +39,7 @@ static inline void expect_return(struct predictor *p, uint64_t address) {
     p->depth += p->depth < RETURNS;
 }
 
-// A retpoline returns elsewhere than it called from, and so is always mispredicted.
+// A retpoline overwrites its return address, and so is always mispredicted.
 static inline bool mispredicts_return(struct predictor *p, uint64_t branch, uint64_t target) {
     if (!p->depth) return mispredicts_target(p, branch, target);
     p->depth--;

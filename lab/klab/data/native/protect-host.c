@@ -38,7 +38,7 @@ static bool is_listed(const char *path, char **list) {
     return false;
 }
 
-// Only a whole mount can be read-only.
+// Bind-mounts the path onto itself, because only a whole mount can be made read-only.
 static void make_mount_point(const char *path) {
     struct stat status;
     if (lstat(path, &status) || S_ISLNK(status.st_mode)) return;
@@ -61,7 +61,7 @@ static void make_read_only(const char *path) {
 static void protect_mounts(char **writable) {
     if (unshare(CLONE_NEWNS) || mount(NULL, "/", NULL, MS_PRIVATE | MS_REC, NULL))
         err(1, "cannot make a mount namespace");
-    glob_t kernel_part;  // all but the folders of processes
+    glob_t kernel_part;  // everything in /proc except the per-process folders
     if (glob("/proc/[!0-9]*", 0, NULL, &kernel_part)) errx(1, "cannot list /proc");
     for (char **path = kernel_part.gl_pathv; *path; path++) make_mount_point(*path);
     for (char **path = writable; *path; path++) make_mount_point(*path);

@@ -1,4 +1,4 @@
-// Follows each task's calls and returns in the kernel, and keeps the counts of every path of functions.
+// Follows each task's calls and returns in the kernel, and keeps counts for every call path.
 #pragma once
 #include "blocks.h"
 #include "counts.h"
@@ -47,7 +47,7 @@ static void pop_frame(struct stack *stack, uint64_t return_address) {
         }
 }
 
-// The path that `to` runs on. A jump to another function takes the place of the one that jumped.
+// Returns the call path on which `to` runs. A tail call replaces the function that made it.
 static struct path *follow_stack(struct stack *stack, const struct block *from, const struct block *to) {
     if (!in_kernel(from) || to->role == TASK_START) stack->depth = 0;
     else if (to->role == INTERRUPT_ENTRY && from->role != INTERRUPT_ENTRY) push_frame(stack, AFTER_INTERRUPT);
@@ -58,7 +58,7 @@ static struct path *follow_stack(struct stack *stack, const struct block *from, 
     return path_to(stack->depth ? stack->frames[stack->depth - 1].caller : &root_path, to->function);
 }
 
-// Callers come first. A path's number is its place in the list, counted from 1.
+// Writes each caller before its callees. A path's number is its 1-based index in the list.
 static void write_stacks(FILE *file) {
     fputs("\"paths\":[", file);
     for (struct path *path = root_path.newer; path; path = path->newer) {

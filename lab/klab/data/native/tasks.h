@@ -20,7 +20,7 @@ typedef struct entry {
 
 static address_map tasks, syscall_sites;
 
-// A new value is all zeros.
+// Finds the value for this address, or inserts one that is all zeros.
 static void *value_at(address_map map, uint64_t address, size_t size) {
     struct entry **link = &map[(address * 0x9e3779b97f4a7c15 >> 40) % ADDRESS_BUCKETS];
     while (*link && (*link)->address != address) link = &(*link)->next;
@@ -33,6 +33,6 @@ static void *value_at(address_map map, uint64_t address, size_t size) {
 
 static struct task *task_at(uint64_t address) { return value_at(tasks, address, sizeof(struct task)); }
 
-// The side of the task that last made the system call before this user address. A new task starts
-// right after its parent's call to clone, which is how it inherits the side.
+// Whether the workload or the load generator last made the system call that returns to this user address. A new
+// task starts at the return address of its parent's clone(), and so inherits the parent's side.
 static enum side *side_at(uint64_t address) { return value_at(syscall_sites, address, sizeof(enum side)); }

@@ -1,5 +1,6 @@
-// A QEMU TCG plugin that counts what the kernel executes in each measured window. klab/tracer.py writes
-// its map and reads its output. With -icount one thread runs all vCPUs in turn, so nothing is locked.
+// A QEMU TCG plugin that counts what the kernel executes in each window, from an OPEN_WINDOW marker to a
+// CLOSE_WINDOW. klab/machines/tracer.py writes its map and reads its output. With -icount one thread runs all vCPUs
+// in turn, so nothing is locked.
 #include <string.h>
 
 #include "caches.h"
@@ -17,7 +18,7 @@ static struct cpu {
     struct block *previous;
     struct block *branch_origin;  // the branch whose real target is still to come, after any thunks
     struct task *task;
-    struct counts unbooked;  // of this task, on its present path
+    struct counts unbooked;  // counts that book() has yet to add to the current task and call path
     l1_set icache[MOST_SETS], dcache[L1_SETS];
     tlb tlb;
     struct predictor predictor;
@@ -145,7 +146,7 @@ static void on_reset(RESET_PARAMETERS) {
 static void on_marker(unsigned vcpu, void *data) {
     enum marker message = (uintptr_t)data;
     if (!tracing) {
-        // A reset drops all translated code, so that it comes back with callbacks.
+        // A plugin reset flushes all translated code, so QEMU translates it again with the tracing callbacks.
         if (message == START_TRACING) qemu_plugin_reset(plugin, on_reset NO_DATA);
         return;
     }

@@ -1,5 +1,5 @@
 // usage: unprivileged COMMAND...
-// Runs a server that refuses root as the user nobody, who is first given the working directory.
+// Runs the command as the user nobody, for servers that refuse root. It first chowns the working directory.
 #define _GNU_SOURCE
 #include <err.h>
 #include <ftw.h>
@@ -13,7 +13,7 @@ static int give_away(const char *path, const struct stat *status, int kind, stru
     return lchown(path, NOBODY, NOBODY);
 }
 
-// Where root is an ordinary user's alias in a namespace, there is no other user to become.
+// In an unprivileged user namespace only root is mapped, so map root to nobody in a nested namespace instead.
 static int rename_self(void) {
     FILE *map = unshare(CLONE_NEWUSER) ? NULL : fopen("/proc/self/uid_map", "w");
     return !map || fprintf(map, "%d 0 1", NOBODY) < 0 || fclose(map);

@@ -46,7 +46,7 @@ static enum flow flow_of(const uint8_t *opcode, bool repeated) {
     }
 }
 
-// The instruction is followed by at least three zero bytes.
+// The caller must pad the instruction with at least three zero bytes.
 static struct instruction decode(const uint8_t *code) {
     bool repeated = false, locked = false, narrow = false;
     uint8_t rex = 0;
