@@ -16,7 +16,7 @@ class Part(msgspec.Struct, frozen=True):
 
 class MappedFunction(msgspec.Struct, frozen=True):
     name: str = msgspec.field(name="Name")
-    parts: list[Part] = msgspec.field(name="BB Ranges")  # under its own symbol, then under NAME.cold
+    parts: list[Part] = msgspec.field(name="BB Ranges")  # the blocks at NAME, then those at NAME.cold
 
     @property
     def entry(self) -> int:
@@ -32,6 +32,6 @@ class _Listing(msgspec.Struct):
 
 
 def parse_block_map(text: bytes) -> list[MappedFunction]:
-    """From llvm-readelf's JSON, which repeats its key for each section."""
+    """Parses llvm-readelf's --bb-addr-map JSON, which repeats the BBAddrMap key for each section."""
     [listing] = msgspec.json.decode(text.replace(b'],"BBAddrMap":[', b","), type=list[_Listing])
     return [entry.function for entry in listing.entries]

@@ -1,4 +1,4 @@
-"""Orders code so that the most frequent transfers need no jump, and what runs equally often lies together."""
+"""Orders code so that the most frequent branches fall through, and equally hot code lies together."""
 
 from collections.abc import Mapping
 from typing import TypeVar
@@ -9,7 +9,7 @@ _Node = TypeVar("_Node", int, str)
 def chain_order(
     counts: Mapping[_Node, float], transfers: Mapping[tuple[_Node, _Node], float], first: _Node | None = None
 ) -> list[_Node]:
-    """After Pettis and Hansen: the heaviest transfers join the end of one chain to the start of another."""
+    """Pettis-Hansen ordering: edges, heaviest first, join the end of one chain to the start of another."""
     successor: dict[_Node, _Node] = {}
     starts, other_end = set(counts), {node: node for node in counts}
     for source, target in sorted(transfers, key=lambda pair: -transfers[pair]):

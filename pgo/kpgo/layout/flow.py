@@ -18,10 +18,10 @@ from kpgo.layout.chains import chain_order
 
 CLUSTERS, ORDER = "clusters", "order"
 
-# The hottest blocks that make up this share of all that ran are hot. The rest go to a function's cold part.
+# The hottest blocks, up to this share of all block executions, are hot. The rest go to the .cold part.
 _HOT_SHARE = 0.995
-# Only a function with a block within this share is rearranged. What inlining left of the others mostly serves
-# untrained code, of which the trace tells nothing.
+# A function is rearranged only if it has a block within this share. The out-of-line copies of the others
+# mostly serve untrained callers, about which the trace says nothing.
 _REARRANGED_SHARE = 0.98
 
 
@@ -34,7 +34,7 @@ class PlacedBlock(NamedTuple):
 
 @dataclass
 class Flow:
-    """By each block's place in the list of placed blocks."""
+    """Execution counts. A block is identified by its index in the list from `placed_blocks`."""
 
     counts: Counter[int] = field(default_factory=Counter)
     transfers: Counter[tuple[int, int]] = field(default_factory=Counter)
@@ -42,7 +42,7 @@ class Flow:
 
 
 def placed_blocks(functions: Sequence[MappedFunction], symbols: Sequence[Symbol]) -> list[PlacedBlock]:
-    """In address order. A name that another file uses too does not say where the function is."""
+    """All blocks in address order. A function is skipped if its symbol is not unique."""
     uses = Counter(symbol.name for symbol in symbols)
     address = {symbol.name: symbol.start for symbol in symbols if uses[symbol.name] == 1}
     placed = []
@@ -84,7 +84,7 @@ def flow_of(trace: Trace, blocks: Sequence[PlacedBlock]) -> Flow:
 
 
 def mixed(weighted: Sequence[tuple[Flow, float]]) -> Flow:
-    """Each flow gets its share, however long it ran."""
+    """Adds the flows up, each scaled to its weight, however long it ran."""
     mix, total = Flow(), sum(flow.counts.total() for flow, _ in weighted)
     weights = sum(weight for _, weight in weighted)
     for flow, weight in weighted:
@@ -96,7 +96,7 @@ def mixed(weighted: Sequence[tuple[Flow, float]]) -> Flow:
 
 
 def write_layout(blocks: Sequence[PlacedBlock], flow: Flow, folder: Path, may_split: bool = True) -> None:
-    """LLVM's file of basic-block sections, with one cluster for each function, and lld's symbol order.
+    """Writes LLVM's basic-block sections file, with one cluster per function, and lld's symbol order.
 
     LLVM moves the blocks that a cluster omits to the function's cold part.
     """

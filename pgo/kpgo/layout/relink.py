@@ -21,7 +21,7 @@ _BLOCKS, _FINGERPRINT = "blocks.json.gz", "fingerprint"
 
 
 def block_map_of(objects: Path, tree: Path) -> Iterator[tuple[str, bytes]]:
-    """clang-link.sh either applies a layout that fits the code, or writes this map."""
+    """Stores the basic-block map, which clang-link.sh writes only if it had no layout that fits the code."""
     if (blocks := objects / ".kpgo-blocks").exists():
         yield _BLOCKS, gzip.compress(blocks.read_bytes(), 1)
         yield _FINGERPRINT, (objects / ".kpgo-fingerprint").read_bytes()

@@ -16,7 +16,7 @@ from kpgo.profile.model import Training
 
 @dataclass(frozen=True)
 class Tracing:
-    """Without trials there is no new layout, for the reason in `skipped`."""
+    """The trials to trace. If there are none, no new layout is made, and `skipped` says why."""
 
     trials: Sequence[Trial] = ()
     skipped: str = ""
@@ -25,7 +25,7 @@ class Tracing:
 def tracing_like(
     trainings: Sequence[Training], given: Sequence[Job], machine: Machine, config: KernelConfig
 ) -> Tracing:
-    """Repeats a stored profile's training. A trace of any other load would take its hot code for cold."""
+    """Repeats a stored profile's training. Under another load, the profile's hot code would look cold."""
     trials: dict[tuple[str, Hardware], Trial] = {}
     for training in trainings:
         name, hardware, job = training.workload, training.hardware, _job_of(training, given)

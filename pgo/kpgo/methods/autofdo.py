@@ -24,9 +24,9 @@ from kpgo.profile.compilers import llvm_of
 from kpgo.profile.formats import samples
 from kpgo.profile.model import Function, Origin, Profile, Training
 
-TRAINING_SEED = 0  # validation counts from 1
+TRAINING_SEED = 0  # validation uses the seeds from 1 up
 
-_WEIGHT_STEPS = 50  # llvm-profdata takes whole weights
+_WEIGHT_STEPS = 50  # llvm-profdata takes only integer weights, so the lightest profile gets this one
 
 
 class AutoFdo(Method):
@@ -81,12 +81,12 @@ class AutoFdo(Method):
         return self._wrapped(kbuild, ["kpgo-ld", "kpgo-fix-object"], compiler_input)
 
     def matching(self, profile: Profile, baseline: Kernel, optimized: Kernel) -> list[Function]:
-        """Samples carry no checksum, so this goes by name alone."""
+        """Sample profiles have no control-flow checksum, so functions match by name alone."""
         built = placement_of(baseline).functions
         return [function for function in profile.functions if function.name in built]
 
 
 def trace(kernel: Kernel, job: Job, machine: Machine) -> Run:
-    """The trace holds the kernel's work for the server, and none for its load generator."""
+    """Traces one run. The trace has the kernel's work for the server, and none for the load generator."""
     plan = machine.tracing(load_generator=False).plan(Subject("the baseline", kernel), job)
     return plan.run(machine.cache, TRAINING_SEED)

@@ -15,10 +15,10 @@ from kpgo.profile.model import Function, MethodName, Origin, Profile, Training
 
 class Method(ABC):
     name: ClassVar[MethodName]
-    # Whether the training kernel has counters. One without them is the baseline too.
+    # Whether the training kernel has counters. If it has none, it also serves as the baseline.
     instrumented: ClassVar[bool]
     default_lto: ClassVar[str]
-    input_name: ClassVar[str]  # of the profile in the compiler's own form
+    input_name: ClassVar[str]  # the file name of the profile in the compiler's own format
     takes_layout: ClassVar[bool] = False
 
     @abstractmethod
@@ -36,7 +36,7 @@ class Method(ABC):
 
     @abstractmethod
     def write_input(self, profile: Profile, kbuild: Kbuild, path: Path) -> None:
-        """The profile as the compiler reads it, for that source tree."""
+        """Writes the profile to `path` in the compiler's format, for the source tree of `kbuild`."""
 
     @abstractmethod
     def optimized_variant(self, kbuild: Kbuild, compiler_input: Path) -> Variant: ...

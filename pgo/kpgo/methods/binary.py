@@ -1,4 +1,4 @@
-"""What a vmlinux says of itself, for profiles that were taken outside the emulator."""
+"""Reads a vmlinux's build id, release and compiler, for profiles taken outside the emulator."""
 
 import mmap
 import re
@@ -19,14 +19,14 @@ from kpgo.probes.listing import read_probes
 from kpgo.profile.compilers import family_and_release
 from kpgo.profile.model import MethodName, Origin, Profile
 
-OWN_PROBES = "keep-probes"  # what `kpgo instrument` was told to keep
+OWN_PROBES = "keep-probes"  # the file in which `kpgo instrument` lists the user's --keep-probes
 
 _BANNER = re.compile(rb"Linux version (\d\S*) \([^)]*\) \((.*?), (?:GNU|\S* ?LLD)")
 _BUILD_ID_NOTE = re.compile(rb"\x04\0\0\0(....)\x03\0\0\0GNU\0", re.DOTALL)
 
 
 def build_id_in(notes: bytes) -> str:
-    """From ELF notes, such as /sys/kernel/notes."""
+    """The GNU build id in raw ELF notes, such as /sys/kernel/notes, or "" if there is none."""
     head = _BUILD_ID_NOTE.search(notes)
     return notes[head.end() :][: struct.unpack("<I", head[1])[0]].hex() if head else ""
 
@@ -66,7 +66,7 @@ class ProfiledKernel:
         return Kernel(self.vmlinux.parent)
 
     def modules(self) -> list[Path]:
-        """Installed ones, or those of a build folder."""
+        """The installed modules, or else those that a build folder's modules.order lists."""
         listing = self.vmlinux.with_name("modules.order")
         built = listing.read_text().split() if listing.exists() else []
         return self.kernel.modules() or [
@@ -78,7 +78,7 @@ class ProfiledKernel:
             if not (banner := _BANNER.search(data)):
                 raise InputError(f"{self.vmlinux} is not a Linux kernel, or has only its debug information")
             release, compiler = (part.decode(errors="replace") for part in banner.groups())
-            del banner  # it holds the mapping open
+            del banner  # the match refers to the mmap, which could not be closed otherwise
         config = self.vmlinux.with_name("config")
         if not config.exists():
             return Origin(kernel_version=release, compiler=compiler)
@@ -101,7 +101,7 @@ class ProfiledKernel:
             )
 
     def method(self) -> MethodName:
-        """For which method it is a training kernel."""
+        """The method that this kernel can train for."""
         family, _ = family_and_release(self.origin().compiler) or ("", 0)
         if self.vmlinux.with_name(NOTES).exists() and b"\0kpgo_records_start\0" in self.vmlinux.read_bytes():
             return "clang" if family == "clang" else "gcc"

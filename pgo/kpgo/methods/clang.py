@@ -10,9 +10,10 @@ from kpgo.methods.wrappers import own_options, trained_files
 from kpgo.profile.formats import llvm_counts
 from kpgo.profile.model import Function, Profile
 
-# LLVM takes the counters that make up this share as hot, and inlines there.
+# LLVM treats the largest counters, up to this share of the total, as hot, and inlines the calls there.
 _HOT_SHARE = 0.99
-# Several workloads make so many of them hot that the code would grow by more than a tenth.
+# With several workloads, so many counters are hot that the code would grow by more than a tenth. So their
+# number is capped, in proportion to the kernel's functions.
 _FUNCTIONS_PER_HOT_COUNTER = 10
 _FEWEST_HOT_COUNTERS = 1200  # what one server needs
 
@@ -28,7 +29,7 @@ class Clang(Instrumented):
         text = path.with_suffix(".txt")  # from a pipe, llvm-profdata writes an empty profile
         text.write_text(llvm_counts.as_text(functions := worth_using(profile.functions)))
         process.output_of([kbuild.toolchain.tool("profdata"), "merge", "-o", path, text])
-        # An imported profile does not know its files, and then each file gets it.
+        # An imported profile does not name its source files. Without this list, every file gets the profile.
         if all(files := {function.compiled_in for function in functions}):
             trained_files(path).write_text("".join(f"{file}\n" for file in sorted(files)))
         if hot_count := _raised_hot_count(functions, profile.origin.function_count):
@@ -40,7 +41,7 @@ class Clang(Instrumented):
 
 
 def _raised_hot_count(functions: Sequence[Function], functions_in_kernel: int) -> int | None:
-    """None where LLVM's own limit leaves few enough counters hot."""
+    """A value for -profile-summary-hot-count, or None if LLVM's default leaves few enough counters hot."""
     counts = sorted((count for function in functions for count in function.counts), reverse=True)
     most = max(functions_in_kernel // _FUNCTIONS_PER_HOT_COUNTER, _FEWEST_HOT_COUNTERS)
     return counts[most] if functions_in_kernel and sum(counts[:most]) < _HOT_SHARE * sum(counts) else None

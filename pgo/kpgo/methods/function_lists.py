@@ -1,4 +1,4 @@
-"""functions.json: the names and checksums of the functions that a compiler counted, or gave a profile."""
+"""functions.json: the name and checksum of each function that was instrumented or built with a profile."""
 
 import hashlib
 import os
@@ -34,7 +34,7 @@ def notes_of(kernel: Kernel) -> list[Note]:
 
 
 def _listed_by_clang(objects: Path, tree: Path) -> Iterator[tuple[str, bytes]]:
-    """Clang does not say which functions are static, so each is noted under both names that it may have."""
+    """Clang's list does not say which functions are static, so each is noted as NAME and as FILE;NAME."""
     notes = []
     for path in sorted(objects.rglob("*.o.functions")):
         for name, checksum, file in _LISTED.findall(process.log_text(path)):
@@ -55,7 +55,7 @@ def _listed_by_gcc(objects: Path, tree: Path) -> Iterator[tuple[str, bytes]]:
 
 
 def notes_of_unit(declarations: Sequence[gcov.Declaration], unit: str, tree: str) -> Iterator[Note]:
-    # GCC numbers static functions by the object's path as Kbuild spelled it, with any ".." in it.
+    # GCC's id for a static function hashes the object's path as Kbuild spelled it, including any "..".
     files = {declaration.file.removeprefix(f"{tree}/") for declaration in declarations}
     unit = next((file[:-2] for file in files if ".." in file and os.path.normpath(file) == f"{unit}.c"), unit)
     for number, lines, checksum, name, file in declarations:

@@ -33,13 +33,13 @@ class Gcc(Instrumented):
 
 
 def _heaviest_versions(functions: Sequence[Function]) -> list[Function]:
-    """GCC takes one version of a function, where a merged profile may have several."""
+    """Keeps the heaviest version of each function. A merged profile may have several, and GCC takes one."""
     heaviest = {function.key: function for function in sorted(functions, key=lambda f: f.weight)}
     return [function for function in functions if heaviest[function.key] is function]
 
 
 def write_data_files(functions: Sequence[Function], tree: Path, folder: Path) -> None:
-    """A static function's number depends on the path of its file, so it is worked out for this tree."""
+    """Writes the .gcda files. A static function's id depends on its file's path, so ids are per tree."""
 
     def number(function: Function) -> int:
         if not (file := function.declared_in):
@@ -59,7 +59,7 @@ def write_data_files(functions: Sequence[Function], tree: Path, folder: Path) ->
 
 
 def _version_mark() -> bytes:
-    """GCC ignores a .gcda file that has another version mark than its own .gcno files."""
+    """The installed GCC's version word, from a .gcno file. GCC ignores a .gcda file that has another."""
     with tempfile.TemporaryDirectory() as scratch:
         command = ["gcc", "-ftest-coverage", "-xc", "-S", "-o", "empty.s", "-"]
         process.output_of(command, stdin="void empty(void) {}", cwd=Path(scratch))

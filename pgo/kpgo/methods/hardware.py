@@ -18,13 +18,13 @@ from kpgo.profile.compilers import llvm_of
 from kpgo.profile.formats.perf_script import FIELDS
 from kpgo.profile.model import Profile, Training
 
-_BRANCHES_PER_SAMPLE = 500_009  # a prime, so that no loop keeps step with it
+_BRANCHES_PER_SAMPLE = 500_009  # a prime, so that sampling does not fall into step with a loop
 
 _DESCRIBE_CPU = """grep -m2 -E '^(vendor_id|flags)' /proc/cpuinfo
 cd /sys/bus/event_source/devices && grep -sH '' cpu*/caps/branches cpu*/caps/pmu_name; :"""
 
-# A remote shell gets no signal when ssh ends, but its input closes. The status waits, so that a load that
-# fails still leaves a recording.
+# A remote shell gets no signal when ssh ends, so `watched` kills the command when stdin closes. It saves the
+# exit status for the end, so that a load that fails still leaves a recording.
 _WATCHED = """watched() {
 	exec 3<&0
 	setsid "$@" >&2 </dev/null 3<&- &
@@ -62,7 +62,7 @@ def branch_event(cpu: str) -> str:
         if "cpu_core" in recorders:
             progress.note("On a hybrid CPU, only the performance cores are sampled")
             return "cpu_core/event=0xc4,umask=0x20/k"
-        # Atom cores, whose names end in "mont", differ in this event from one to the next.
+        # The taken-branch event differs between Atom generations (PMU names that end in "mont").
         return "branches:k" if re.search(r"pmu_name:\w*mont", cpu) else "cpu/event=0xc4,umask=0x20/k"
     raise InputError(
         "the CPU records no branch stacks: that takes Intel's LBR, or BRS or LbrExtV2 from AMD's Zen 3 on",
@@ -71,7 +71,7 @@ def branch_event(cpu: str) -> str:
 
 
 def train_on(host: Host, kernel: ProfiledKernel, command: str, name: str, folder: Path) -> Profile:
-    """Of all that the host does while the command runs. A failure leaves its files in `folder`."""
+    """Profiles the whole host while the command runs. After a failure, the recording stays in `folder`."""
     method = METHODS[kernel.method()]
     notes = process.output_of(host.shell("od -An -v -tx1 /sys/kernel/notes"))
     kernel.require_build_id(build_id_in(bytes.fromhex(notes)), f"the kernel of {host.describe()}")

@@ -143,7 +143,7 @@ def _note_missing_modules(trace: Trace, bases: Mapping[str, int], modules: Seque
 def from_perf_script(
     path: Path, kernel: ProfiledKernel, training: Training, identified: bool = True
 ) -> Profile:
-    """Unless the kernel that ran is `identified`, only branch stacks can show that it was this one."""
+    """`identified` says that the recording is known to be of `kernel`. If not, branch stacks must show it."""
     if kernel.method() != "autofdo":
         raise InputError(f"{kernel.vmlinux} is instrumented", "take its counters with `kpgo train`")
     origin, recording = kernel.origin(), perf_script.read_script(iter_lines(path), kernel.vmlinux)
@@ -171,7 +171,7 @@ def _from_gcov(root: Path, objects: Path | None, origin: Origin, training: Train
     if not (paths := sorted(root.rglob("*.gcda"))):
         raise InputError(f"{root} has no .gcda file", "give a copy of /sys/kernel/debug/gcov")
     units = [_gcov_unit(path, root, objects) for path in paths]
-    # The compiler's own spelling of the source folder shows in each file's functions.
+    # Recover the source tree's path, as the compiler saw it, from the file names in the .gcno files.
     trees = Counter(
         declaration.file.removesuffix(f"/{unit}.c")
         for unit, notes in units
@@ -189,7 +189,7 @@ def _from_gcov(root: Path, objects: Path | None, origin: Origin, training: Train
 
 
 def _gcov_unit(data: Path, root: Path, objects: Path | None) -> tuple[str, gcov.NotesFile]:
-    """The object's path in its build folder, and its notes, which alone have the functions' names."""
+    """The object's path in its build folder, and its .gcno file, since a .gcda has no function names."""
     parts = data.relative_to(root).with_suffix(".gcno").parts
     places = (
         [objects.joinpath(*parts[n:]) for n in range(len(parts))] if objects else [data.with_suffix(".gcno")]

@@ -31,8 +31,8 @@ START, STOP = (f"echo {command} >{COUNTERS_FILE}" for command in ("start", "stop
 # all. So a function this much colder than the hottest is left out. gcc.options has the same figure.
 COLD_RATIO = 100_000
 
-# Counters follow BUG(), which upsets objtool, and GCC has each function take its own address, which upsets
-# modpost where an __init function replaces a weak one.
+# Instrumented code fails two build checks. objtool objects to counter updates after BUG(). GCC makes each
+# function take its own address, which modpost reports where an __init function replaces a weak one.
 _ONLY_WARN = {"CONFIG_SECTION_MISMATCH_WARN_ONLY": "y", "CONFIG_OBJTOOL_WERROR": ""}
 
 _Key = TypeVar("_Key")
@@ -46,7 +46,7 @@ class Instrumented(Method):
 
     def training_variant(self, kbuild: Kbuild, config: KernelConfig) -> Variant:
         variant = self._wrapped(kbuild, ["kpgo-ld", "training"])
-        # Its modules load into no other kernel, so they must not be installed over another's.
+        # Give it its own release: its modules load into no other kernel, and must not overwrite another's.
         variant = variant.setting(LOCALVERSION=f"{kbuild.environment.get('LOCALVERSION', '')}-instrumented")
         return dataclasses.replace(variant, variables={**variant.variables, **_ONLY_WARN})
 
@@ -79,7 +79,10 @@ def worth_using(functions: Sequence[Function]) -> list[Function]:
 
 
 def sum_functions(scaled: Sequence[tuple[Sequence[Function], float]]) -> list[Function]:
-    """Two versions of one function stay apart. One from a gcov tree has no value sites."""
+    """Adds up scaled counts. Versions of a function with different checksums stay separate.
+
+    A function from a gcov tree has no value sites, so the lists to add may differ in length.
+    """
     versions: dict[object, list[tuple[Function, float]]] = {}
     for functions, factor in scaled:
         for f in functions:

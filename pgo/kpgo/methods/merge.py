@@ -1,4 +1,4 @@
-"""Several profiles as one, each with the share of the weight that it was given."""
+"""Merges several profiles, each scaled to the weight that it was given."""
 
 from collections.abc import Sequence
 
@@ -12,7 +12,7 @@ from kpgo.profile.model import Profile
 
 
 def merge(weighted: Sequence[tuple[str, Profile, float]]) -> Profile:
-    """Each is its name, the profile and its weight. How long each training ran makes no difference."""
+    """`weighted` holds (name, profile, weight). How long each training ran makes no difference."""
     first_name, first, _ = next((entry for entry in weighted if entry[1].origin.compiler), weighted[0])
     if len(weighted) == 1:
         return first

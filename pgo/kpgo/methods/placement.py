@@ -22,7 +22,7 @@ class Placement(msgspec.Struct, frozen=True):
 
     hot: set[str]
     ordinary: set[str]
-    aside: set[str]  # in a section that their source names, or cold once their hot calls were inlined
+    aside: set[str]  # in an explicit section such as .init.text, or cold after their hot calls were inlined
 
     @property
     def functions(self) -> set[str]:
@@ -30,7 +30,7 @@ class Placement(msgspec.Struct, frozen=True):
 
 
 def note_placement(objects: Path, tree: Path) -> Iterator[tuple[str, bytes]]:
-    """From vmlinux.o, because the final link merges the sections."""
+    """Records each function's section. It reads vmlinux.o, because the final link merges the sections."""
     placement = Placement(set(), set(), set())
     for binary in objects / "vmlinux.o", *objects.rglob("*.ko"):
         for symbol in elf_symbols(binary):

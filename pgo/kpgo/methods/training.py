@@ -17,7 +17,7 @@ from kpgo.profile.model import Origin, Profile
 
 class Trained(NamedTuple):
     profile: Profile
-    consoles: dict[str, Path]  # of each trial's run
+    consoles: dict[str, Path]  # each trial's console log, by the trial's name
 
 
 def train(method: Method, kbuild: Kbuild, config: Path, kernel: Kernel, trials: Sequence[Trial]) -> Trained:

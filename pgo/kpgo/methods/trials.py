@@ -13,7 +13,8 @@ from klab.machines.hardware import Hardware
 from kpgo.profile.model import Training
 
 VIRTIO = Hardware(disk=True, net=True)
-# With fewer modules, building them all costs little more, and that kernel serves any workload.
+# From this many modules on, a kernel that only runs trials gets just the modules that they load. With fewer,
+# building them all costs little more, and the kernel then serves any workload.
 MANY_MODULES = 50
 
 
@@ -35,7 +36,7 @@ class Trial:
         return self.job.options | self.machine.hardware.options()
 
     def as_training(self) -> Training:
-        """What a profile records of it."""
+        """The record of this trial that a profile stores."""
         return Training(
             self.job.name,
             self.job.load.description,
@@ -69,7 +70,7 @@ def with_virtio(trials: Sequence[Trial], asked: bool | None) -> list[Trial]:
 
 
 def with_modules_of(variant: Variant, baseline: Kernel, trials: Sequence[Trial]) -> Variant:
-    """For a kernel that runs only these trials. The baseline tells what each module depends on."""
+    """Limits a build to the modules that these trials load. The baseline gives the modules' dependencies."""
     if len(baseline.modules()) < MANY_MODULES:
         return variant
     options = {symbol: module for trial in trials for symbol, module in trial.options.items() if module}

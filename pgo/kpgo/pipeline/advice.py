@@ -30,7 +30,7 @@ def require_allowable(allow: Sequence[str]) -> None:
 
 
 def advise(kbuild: Kbuild, original: Path, trials: Sequence[Trial], allow: Sequence[str]) -> Advised:
-    """Keeps what any of the trials needs: by its recorded mix, and by the options that it names."""
+    """Applies kadvise's fixes, but keeps what a trial's syscall mix or required options need."""
     names = dict.fromkeys(trial.job.name for trial in trials)
     mixes = [PROFILES / name / "mix.json" for name in names if name in workload_names()]
     given = read_config(original)
@@ -39,7 +39,7 @@ def advise(kbuild: Kbuild, original: Path, trials: Sequence[Trial], allow: Seque
     advisor = Advisor(profiles=mixes)
     kept: dict[str, str] = {}
     while True:
-        # The steps of a fix are checked as a whole, so it is planned again without one that cannot be made.
+        # A fix is checked as a whole, so if a step is refused, the fix is planned again without that step.
         fix = advisor.fix(given, allow, kbuild.source.tree, kept)
         config, refused = _applied(kbuild, original, fix, needed)
         if not refused:
@@ -56,7 +56,7 @@ def advise(kbuild: Kbuild, original: Path, trials: Sequence[Trial], allow: Seque
 def _applied(
     kbuild: Kbuild, config: Path, fix: Fix, needed: Mapping[str, str]
 ) -> tuple[Path, dict[str, str]]:
-    """The changed config, and by rule why the kernel's own Kconfig or this build refuses a step."""
+    """Returns the changed config, and for each step that could not be applied, the reason by rule id."""
     refused = {}
     for step in fix.steps_of("config"):
         changed = with_changes(kbuild, read_config(config), step.settings)

@@ -16,10 +16,10 @@ from kpgo.methods.trials import MANY_MODULES
 
 _FILES_PER_BUILT_IN_OPTION, _FILES_PER_MODULE = 1.35, 2.5
 _PROFILE_SLOWDOWN = 1.15
-_LINK_SHARE = 0.1  # of the core time that compiles vmlinux; links run on one core
+_LINK_SHARE = 0.1  # link time as a fraction of the CPU time to compile vmlinux; links use one core
 _SECONDS_PER_RUN = 15
 _BYTES_PER_FILE = {True: 1_150_000, False: 380_000}  # with and without debug information
-_PRODUCT_SHARE = 0.07  # of a build's objects
+_PRODUCT_SHARE = 0.07  # the size of a finished kernel, as a fraction of its object folder
 _GUEST_BYTES = 500_000_000
 
 
@@ -35,7 +35,7 @@ def describe_cost(config: KernelConfig, steps: Sequence[Step[object]], cache: Pa
     compiling = (work.whole_builds * whole + work.partial_builds * partial) * per_file * _PROFILE_SLOWDOWN
     seconds = (compiling + work.boots * _SECONDS_PER_RUN) / cores + builds * built_in * per_file * _LINK_SHARE
     objects = whole * _BYTES_PER_FILE[config.enabled("DEBUG_INFO")]
-    # One build's objects exist at a time. The layout adds a kernel, and the output has a copy of two.
+    # Only one object folder exists at a time. The 3 are the relinked kernel and the output's two copies.
     needed = objects * (1 + (builds + 3) * _PRODUCT_SHARE) + _GUEST_BYTES
     processors = f"{cores} cores" if cores > 1 else "1 core"
     free = shutil.disk_usage(cache).free

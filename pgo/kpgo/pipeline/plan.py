@@ -79,7 +79,7 @@ def plan_build(
     without_advice = None
     if config != configured.path:
         without_advice = BuildKernel(kbuild, configured.path, "the kernel without the fixes")
-    # Building a config that was made for GCC with GCC too tells the compiler's gain from the profile's.
+    # If the config was made for GCC, build it with GCC too, to separate Clang's gain from the profile's.
     if (
         not reference
         and request.compiler_gain
@@ -99,7 +99,7 @@ def plan_build(
 def _checked(
     request: BuildRequest, profile: Profile | None, machine: Machine, stored_config: KernelConfig | None
 ) -> tuple[Target, Workloads]:
-    """Refuses all that can be refused without the source."""
+    """Runs every check of the request that needs no kernel source."""
     if profile:
         if request.method not in (None, profile.method):
             made_by = f", from {profile.origin.compiler}" if profile.origin.compiler else ""
@@ -121,7 +121,7 @@ def _checked(
 
 
 def _open_stock(path: Path, cache: Cache, trials: Sequence[Trial]) -> Kernel:
-    """Raises now, and not hours later, for one that cannot run the trials."""
+    """Opens --stock. If it cannot run the trials, this raises now and not after hours of building."""
     if not (kernel := open_kernel(path, cache)):
         raise InputError(f"{path} is not a kernel", "--stock takes a package, an image or a folder")
     for trial in trials:

@@ -1,4 +1,4 @@
-"""Joins steps into the ways from a config to a training kernel, a profile or an optimized kernel."""
+"""Builds the graph of steps from a config to a training kernel, a profile or an optimized kernel."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -30,9 +30,9 @@ from kpgo.validate.candidate import Candidate
 
 class Optimizing(NamedTuple):
     candidate: Step[Candidate]
-    lto: str  # what becomes of LTO, and of the layout, in words
+    lto: str  # this and `layout` are descriptions for the user
     layout: str
-    no_layout: str  # why the kernel would have none
+    no_layout: str  # the reason to report if the kernel gets no layout
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class Planner:
     method: Method
     kbuild: Kbuild
     config: Path
-    probes: Sequence[str] = ()  # the user's own
+    probes: Sequence[str] = ()  # from --keep-probes
 
     @cached_property
     def baseline(self) -> Step[Kernel]:

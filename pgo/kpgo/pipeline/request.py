@@ -30,7 +30,7 @@ class KernelRequest:
 
 @dataclass(frozen=True, kw_only=True)
 class TrainRequest(KernelRequest):
-    """And what to train it on."""
+    """Which kernel to build, and what to train it on."""
 
     workloads: Sequence[str] = ()  # NAME or NAME:WEIGHT
     tests: Sequence[str] = ()
@@ -57,11 +57,11 @@ class TrainRequest(KernelRequest):
 
 @dataclass(frozen=True, kw_only=True)
 class BuildRequest(TrainRequest):
-    """And how to optimize and validate it."""
+    """Which kernel to build and train, and how to optimize and validate it."""
 
     profile: Path | None = None
     untrained: Sequence[str] = ()  # --validate
-    virtio: bool | None = None  # None is for built-in workloads only
+    virtio: bool | None = None  # None means virtio for built-in workloads only
     lto: Literal["full", "thin", "none"] | None = None
     size_limit: bool = True
     quick: bool = False

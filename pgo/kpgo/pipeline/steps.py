@@ -35,7 +35,7 @@ class BuildKernel(Step[Kernel]):
     title: str
     variant: Variant = PLAIN
     kept: Step[Kept] | None = None
-    # With these two, it gets only the modules that the trials load.
+    # If `baseline` and `trials` are both set, only the modules that the trials load are built.
     baseline: Step[Kernel] | None = None
     trials: Sequence[Trial] = ()
 
@@ -89,7 +89,7 @@ class Linked(NamedTuple):
     kernel: Kernel
     variant: Variant  # with all modules, and without any layout
     compiler_input: Path
-    layout: Layout | None  # the one that the kernel has
+    layout: Layout | None  # the layout that `kernel` was linked with
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,7 +102,7 @@ class BuildOptimized(Step[Linked]):
     lto_added: bool
     size_limit: bool
     takes_layout: bool
-    only_for: Sequence[Trial]  # where this kernel is only traced, and then linked again
+    only_for: Sequence[Trial]  # if set, build only these trials' modules: the kernel is traced, then relinked
 
     def describe(self) -> str:
         return "Build the optimized kernel"
@@ -137,7 +137,7 @@ class TraceLayout(Step[Layout | None]):
         return Work(boots=len(self.trials))
 
     def run(self, done: Done) -> Layout | None:
-        """None where the profile's own layout fitted."""
+        """Returns None if the profile's stored layout was applied already."""
         first = done[self.first]
         return None if first.layout else trace_layout(first.kernel, self.trials, self.kbuild.cache)
 

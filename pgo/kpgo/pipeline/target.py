@@ -51,7 +51,7 @@ class Target:
         )
 
     def virtio(self, asked: bool | None) -> bool | None:
-        """Unless --virtio was given, a config without the drivers is not made to have them."""
+        """Turns virtio off if the config lacks the drivers, unless --virtio asked for it."""
         return asked if asked or VIRTIO.suits(self.config) else False
 
     def needs(self, jobs: Sequence[Job], disk: bool) -> list[Need]:

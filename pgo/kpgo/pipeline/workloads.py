@@ -15,7 +15,7 @@ from kpgo.profile.model import Training
 class Workloads:
     training: list[Trial]
     validation: list[Trial]
-    must_gain: set[str]  # by the titles of their measurements
+    must_gain: set[str]  # the measurements that must get faster, as `Trial.title` names them
 
     @staticmethod
     def of(
@@ -34,7 +34,7 @@ class Workloads:
         tests = tests or {test for earlier in built_in for test in earlier.tests or [earlier.workload]}
         if not stored:
             _require_validation_loads(training)
-        # A profile need not gain on devices where it was trained without them.
+        # A gain on virtio is required only for workloads that were trained on virtio.
         trainings = stored or [trial.as_training() for trial in training]
         on_devices = {each.workload for each in trainings if each.hardware and each.hardware.has_devices}
         must_gain = {
@@ -47,7 +47,7 @@ class Workloads:
 
 
 def _require_validation_loads(training: Sequence[Trial]) -> None:
-    """A microbenchmark has no other load, and is validated by the tests that were not trained."""
+    """Requires a second load for validation. A microbenchmark is validated on its untrained tests."""
     for job in (trial.job for trial in training):
         if len(job.workload.loads) < 2 and not job.workload.tests:
             raise InputError(f"{job.name} needs a training load and another for validation")

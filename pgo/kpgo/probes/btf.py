@@ -5,7 +5,7 @@ import struct
 _HEADER = struct.Struct("<4xIIIII")
 _TYPE = struct.Struct("<IHxB4x")
 _FUNC = 12
-# What follows a type's record, by its kind: a fixed number of bytes, or some for each of its members.
+# The bytes that follow a struct btf_type, by BTF kind: a fixed number, or so many for each member.
 _FIXED_BYTES = {1: 4, 3: 12, 14: 4, 17: 4}
 _MEMBER_BYTES = {4: 12, 5: 12, 6: 8, 13: 8, 15: 12, 19: 12}
 
@@ -18,7 +18,7 @@ def strings_of(section: bytes) -> bytes:
 
 
 def function_names(section: bytes, base_strings: bytes) -> set[str]:
-    """A module's strings go on from those of vmlinux, which are `base_strings`."""
+    """A module has split BTF: its string offsets continue after vmlinux's strings, `base_strings`."""
     if not section:
         return set()
     header_bytes, start, size, _, _ = _HEADER.unpack_from(section)

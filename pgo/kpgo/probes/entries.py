@@ -13,7 +13,7 @@ _SPLIT_OFF = re.compile(r"\.(cold|part)\b")
 
 
 def entries(kernel: Kernel, run: Run) -> Counter[str]:
-    """In vmlinux and in the loaded modules."""
+    """Entry counts by function name, for vmlinux and the loaded modules."""
     reached: Counter[int] = Counter()
     for _, target, count in tracer.read(run.folder, tracer.Trace).edges:
         reached[target] += count

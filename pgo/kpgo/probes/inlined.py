@@ -20,7 +20,7 @@ _FUNCTION_RECORDS = r"""readelf --debug-dump=info "$0" | awk '
     wanted && /DW_AT_(name|producer|abstract_origin|specification)/' """
 _ENTRY = re.compile(r" <\d+><([0-9a-f]+)>:.*\(DW_TAG_(\w+)\)")
 
-# By a function's name and the C file in which it was compiled: the functions that hold a copy of it.
+# inlined function -> C file in which it was compiled -> the functions that it was inlined into
 Copies = dict[str, dict[str, set[str]]]
 
 
@@ -37,7 +37,7 @@ def rebuilt_binaries(optimized: Kernel) -> dict[str, Path]:
 
 
 def inlined_copies(optimized: Kernel, cache: Cache) -> dict[str, Copies]:
-    """By the binary's name."""
+    """The inlined copies in each rebuilt binary, keyed by "vmlinux" or the module's name."""
 
     def find(folder: Path) -> None:
         with progress.step("Listing what was inlined"):
@@ -55,7 +55,7 @@ def copies_in(binary: Path) -> Copies:
 
 def _copies(records: Iterable[str]) -> Copies:
     names: dict[int, str] = {}
-    origins: dict[int, int] = {}  # an entry without a name points to one that has it
+    origins: dict[int, int] = {}  # DIE offset -> its DW_AT_abstract_origin or DW_AT_specification
     found: list[tuple[int, int]] = []
     units: dict[int, int] = {}
     entry = host = unit = 0

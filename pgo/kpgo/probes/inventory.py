@@ -21,7 +21,7 @@ _ENDBR_BYTES = 4
 # ALLOW_ERROR_INJECTION and BTF_ID each leave a symbol that holds the function's name.
 _MARK = re.compile(r"_eil_addr_(\w+)|__BTF_ID__func__(\w+)__\d+")
 
-Place = tuple[int, int]  # the section's number in a module and 0 in vmlinux, and the address
+Place = tuple[int, int]  # (section index, address); the index is 0 in vmlinux
 
 
 class BinaryFunction(msgspec.Struct, frozen=True):
@@ -34,7 +34,7 @@ class BinaryFunction(msgspec.Struct, frozen=True):
 
 class Inventory(msgspec.Struct, frozen=True):
     functions: list[BinaryFunction]
-    marked: set[str]  # for error injection, or in a set of BTF ids
+    marked: set[str]  # functions named by ALLOW_ERROR_INJECTION or BTF_ID
     in_btf: set[str]
 
 
@@ -53,7 +53,7 @@ def unpacked(binary: Path) -> Iterator[Path]:
 
 
 def inventories(kernel: Kernel, cache: Cache) -> dict[str, Inventory]:
-    """By the binary's name."""
+    """The inventory of each binary, keyed by "vmlinux" or the module's name."""
 
     def take(folder: Path) -> None:
         with kernel.vmlinux.open("rb") as file:
@@ -78,7 +78,7 @@ def _inventory(elf: ELFFile, symbols: list[ElfSymbol], base_strings: bytes) -> I
         traced = _ftrace_table(elf, {symbol.name: symbol.address for symbol in symbols})
     functions, file = [], ""
     for symbol in symbols:
-        if symbol.type == STT_FILE:  # a file's static symbols follow its name
+        if symbol.type == STT_FILE:  # a file's local symbols follow its STT_FILE symbol
             file = symbol.name if symbol.name.endswith(".c") else ""
         elif symbol.is_function:
             place = section, address = symbol.section if is_module else 0, symbol.address

@@ -1,4 +1,4 @@
-"""Which functions of a kernel are kept, and the list of them that the wrappers read."""
+"""Chooses the functions to keep out of line for probes, and writes their list for the wrappers."""
 
 import fnmatch
 import re
@@ -17,7 +17,7 @@ KEPT_LIST = "kept-functions"
 
 @dataclass(frozen=True)
 class Kept:
-    functions: Mapping[str, frozenset[str]]  # of each binary of the baseline, by their names in the source
+    functions: Mapping[str, frozenset[str]]  # source names, keyed by "vmlinux" or the module's name
     absent: Sequence[str]  # the user's names and patterns that match no function of the baseline
     list_file: Path
 
@@ -35,7 +35,7 @@ def kept_functions(baseline: Kernel, own_probes: Sequence[str], cache: Cache) ->
 
 
 def kept_among(baseline: Mapping[str, Inventory], own_probes: Sequence[str], cache: Cache) -> Kept:
-    """A static function is kept only in the files where the baseline has it. Elsewhere no probe saw it."""
+    """A static function is kept only in files where the baseline has it out of line, as probes need."""
     present = {source_name(f.symbol) for binary in baseline.values() for f in binary.functions}
     wanted = {*built_in_probes(), *own_probes}.union(*(binary.marked for binary in baseline.values()))
     matches = _matches(wanted, present)

@@ -16,15 +16,15 @@ _NAMING_ONE = [
     re.compile(rf"[prf]\d*:\S+ (?:\w+:)?({_NAME})"),  # kprobe_events and dynamic_events
     re.compile(rf"pid \d+ .* k(?:ret)?probe\s+func ({_NAME})"),  # bpftool perf
     re.compile(rf"k(?:ret)?probe (?:{_ADDRESS} )?({_NAME})(?:\+|$|\s+(?:missed|cookie))"),  # bpftool link
-    re.compile(rf"{_ADDRESS}\s+(?:[0-9a-f]+\s+)?({_NAME})(?: \[\w+\])?$"),  # its rows for kprobe.multi
+    re.compile(rf"{_ADDRESS}\s+(?:[0-9a-f]+\s+)?({_NAME})(?: \[\w+\])?$"),  # bpftool link, kprobe.multi rows
 ]
 _NAMING_NONE = re.compile(
     r"[#$%] |#|```|\S{1,64}@.{1,200}[$#] "  # comments and prompts
     r"|\d+: \w+\s+prog \d+|(?:prog_type|target_obj_id|pids|pinned|tp|tracepoint|event|cgroup_id|ifindex"
     r"|netns_ino|target_name|attach_type|u(?:ret)?probe(?:\.multi)?|k(?:ret)?probe\.multi|addr|offset|ip6?) "
     r"|0x[0-9a-f]+\s+0x"  # the rest of bpftool link
-    r"|pid \d+ .* (?:(?:raw_)?tracepoint|u(?:ret)?probe) "  # of bpftool perf
-    r"|direct-->|ops: |tramp: |->"  # of enabled_functions
+    r"|pid \d+ .* (?:(?:raw_)?tracepoint|u(?:ret)?probe) "  # the rest of bpftool perf
+    r"|direct-->|ops: |tramp: |->"  # the rest of enabled_functions
 )
 # bpftool gives only a number for a tracing link's function, and before 7.3 nothing for a kprobe's.
 _UNNAMED_LINK = re.compile(

@@ -19,7 +19,7 @@ def family_and_release(version_line: str) -> tuple[str, int] | None:
 
 
 def clang_release(version_line: str) -> int:
-    """0 for any other compiler."""
+    """Clang's major version, or 0 for any other compiler."""
     family, release = family_and_release(version_line) or ("", 0)
     return release if family == "clang" else 0
 
@@ -38,7 +38,7 @@ def llvm_of(origin: Origin) -> Toolchain:
 
 
 def require_same_compiler(named: str, made_by: str, other: str) -> None:
-    """Counters and samples are tied to code that a compiler's early passes shape."""
+    """A profile fits only the same compiler release, whose early passes shape the profiled code."""
     ours, theirs = family_and_release(made_by), family_and_release(other)
     if ours and theirs and ours != theirs:
         hint = f"give --llvm {ours[1]}, or train again" if ours[0] == theirs[0] == "clang" else "train again"

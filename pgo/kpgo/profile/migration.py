@@ -10,7 +10,7 @@ from kpgo.profile.model import VERSION, Profile, Training
 
 
 def from_version_1(profile: Profile) -> Profile:
-    """It described the machine and the load of each training only in words."""
+    """Version 1 described each training's machine and load only as text, so derive the fields from it."""
     return replace(profile, kpgo_profile=VERSION, trainings=list(map(_with_fields, profile.trainings)))
 
 

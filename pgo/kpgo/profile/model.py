@@ -13,7 +13,7 @@ VERSION = 2
 
 MethodName = Literal["autofdo", "clang", "gcc"]
 Count = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
-# These become lines of a compiler's input, and `source` a path in the cache.
+# These patterns restrict strings that end up in a compiler's input or, for `source`, in a cache path.
 Word = Annotated[str, msgspec.Meta(pattern=r"\A[^\s\x00]+\Z")]
 Probe = Annotated[str, msgspec.Meta(pattern=r"\A[A-Za-z0-9_*?]+\Z")]
 RelativePath = Annotated[str, msgspec.Meta(pattern=r"\A(?!/)[^\s\x00;]*\Z")]
@@ -27,8 +27,8 @@ class Function(msgspec.Struct, frozen=True, omit_defaults=True):
     counts: list[Count] = []  # of branches; with AutoFDO, the samples in all of the function
     calls: list[dict[Word, Count]] = []  # for each indirect call, by the target's key
     values: list[dict[int, Count]] = []  # for each copy or division, by size or divisor
-    compiled_in: RelativePath = ""  # Clang's alone: the file that was compiled
-    # GCC's alone:
+    compiled_in: RelativePath = ""  # Clang only: the file that was compiled
+    # GCC only:
     declared_in: str = ""  # empty unless the function is static
     histograms: dict[Literal["interval", "power of two", "average"], list[Count]] = {}
     alignments: list[Count] = []
@@ -87,14 +87,14 @@ class Profile(msgspec.Struct, frozen=True, kw_only=True):
     functions: list[Function]
     samples: bytes = b""  # with AutoFDO, the profile in LLVM's format
     layout: Layout | None = None
-    kept_probes: list[Probe] = []  # the user's own, which every build with this profile keeps
+    kept_probes: list[Probe] = []  # from --keep-probes; every build with this profile keeps them
 
     def encoded(self) -> bytes:
         return msgspec.json.encode(self)
 
     @property
     def digest(self) -> str:
-        """Leaves out the layout, which only the linker reads."""
+        """The profile's digest without its layout, which only the linker reads."""
         return hashlib.sha256(msgspec.structs.replace(self, layout=None).encoded()).hexdigest()
 
     @property

@@ -23,13 +23,13 @@ _RECORD = StoredFormat("schema", 1)
 
 
 def profile_at(path: Path) -> Path:
-    """The file that a build's output or its profile folder stands for. The first format is a folder."""
+    """Finds the profile file in a build's output or profile folder. A format 1 profile may be a folder."""
     folder = path / "profile" if (path / "profile").is_dir() else path
     return folder / FILE_NAME if (folder / FILE_NAME).exists() else folder
 
 
 def read_profile(path: Path) -> Profile:
-    """A file, or the output of `kpgo build`, or its profile folder."""
+    """`path` is a profile file, the output folder of `kpgo build`, or the profile folder within that."""
     if (path := profile_at(path)).is_dir():
         return from_version_1(_from_record(path))
     text = read_text(path, SIZE_LIMIT)
@@ -78,5 +78,5 @@ def packed(profile: Profile) -> bytes:
 
 
 def write_profile(profile: Profile, path: Path) -> None:
-    """Into a folder of kpgo's own. A path that the user gave is claimed first."""
+    """Overwrites without checks, so use it only in kpgo's own folders. A user's path goes through `claim`."""
     path.write_bytes(packed(profile))

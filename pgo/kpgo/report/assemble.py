@@ -56,7 +56,7 @@ def report_of(plan: BuildPlan, done: Done, limits: Limits | None = None) -> Buil
 def _gains_of_advice(
     advised: Advised, original: Kernel | None, build: Candidate, measured: Validation
 ) -> Advice:
-    """`original` is the plain kernel of the config as given, where a fix changed that config."""
+    """`original` is the plain kernel without the fixes, or None if no fix changed the config."""
     if not original:
         return Advice(advised.allowed, [], [], [])
     applied = [

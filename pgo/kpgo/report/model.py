@@ -19,7 +19,7 @@ class AppliedFix(msgspec.Struct, frozen=True):
 
 
 class AdviceGain(msgspec.Struct, frozen=True):
-    """Against the config as given. The profile's own gain is in the workload's result."""
+    """Gains over the config as given. The profile's own gain is in `WorkloadResult`."""
 
     workload: str
     fixes: Comparison
@@ -29,15 +29,15 @@ class AdviceGain(msgspec.Struct, frozen=True):
 class Advice(msgspec.Struct, frozen=True):
     allowed: list[str]
     applied: list[AppliedFix]
-    also_gives_up: list[str]  # defences and features that go along with those fixes
+    also_gives_up: list[str]  # defences and features that are lost as a side effect of the fixes
     gains: list[AdviceGain]
 
 
 class ReferenceGain(msgspec.Struct, frozen=True):
-    """Against the reference kernel."""
+    """Gains over the reference kernel."""
 
     workload: str
-    compiler: Comparison  # of the plain build, from the method's compiler
+    compiler: Comparison  # the gain of a plain build with the method's compiler
     total: Comparison
 
 

@@ -1,4 +1,4 @@
-"""`kpgo export`: a build's profile, with glue for a distribution's own build."""
+"""`kpgo export`: a build's profile, with the scripts that a distribution's own build needs to use it."""
 
 import shutil
 from pathlib import Path
@@ -25,7 +25,7 @@ def export(built: Built, destination: Path) -> Path:
 
     def fill(folder: Path) -> None:
         shutil.copytree(built.profile_folder, folder, dirs_exist_ok=True)
-        write_checksums(folder)  # the glue is there to be edited
+        write_checksums(folder)  # before the packaging files are added, since users may edit those
         _add_glue(built, folder)
 
     if destination.resolve().is_relative_to(built.profile_folder.resolve()):

@@ -31,8 +31,8 @@ from kpgo.validate.probes import INLINED_LIST, inlined_functions
 
 _REPORT = StoredFormat("schema", 1)
 _FOLDERS = ("baseline", "optimized", "rejected", "profile", "logs")
-_ADVICE = "advice"  # users may have given that name to kadvise's output
-# The report goes first and comes back last, so that it never describes other kernels.
+_ADVICE = "advice"  # claimed only with --advise, since users may keep kadvise's output under this name
+# The reports are removed first and written last, so that they never describe another build's kernels.
 _FILES = ("report.html", "report.json")
 
 
@@ -94,7 +94,7 @@ def receive(claimed: OutputFolder, packages: Sequence[Path]) -> list[Path]:
 
 
 def _packages(package_format: str) -> Contents:
-    """Their names are not known until they are made."""
+    """The contents of one package format. No file names are listed, as they are unknown until it is built."""
     return Contents(f"kpgo package {package_format}", [])
 
 
@@ -137,7 +137,7 @@ def deliver(claimed: OutputFolder, fill: Callable[[Path], None], vmlinux_sha256:
     earlier = claimed.replaces.get(str(Kernel(Path("optimized")).vmlinux))
     folder = claimed.write(fill)
     (folder / NOT_SOURCE_MARK).touch()
-    # Packages stay only beside the kernel that they were made of.
+    # Remove earlier packages, unless they were made from this very kernel.
     if not earlier or earlier != vmlinux_sha256:
         for name in FORMATS:
             _packages(name).remove_from(folder)

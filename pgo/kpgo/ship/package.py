@@ -40,7 +40,7 @@ from kpgo.validate.probes import INLINED_LIST
 @dataclass(frozen=True)
 class Packaged:
     files: list[Path]
-    identical: bool  # to the validated vmlinux, bit for bit
+    identical: bool  # whether the packaged vmlinux equals the validated one, bit for bit
 
 
 def make_packages(
@@ -118,7 +118,7 @@ def _profile_to_ship(built: output.Built, kept: KeptObjects) -> Path:
 
 
 def _require_same_code(rebuilt: Kernel, validated: Kernel) -> None:
-    """By sizes, because a new key's certificate changes some bits and may move addresses."""
+    """Compares function sizes, not bytes: a new key's certificate changes bits and may move addresses."""
     before, after = function_sizes(validated), function_sizes(rebuilt)
     if differing := sorted({name for name, _ in (before - after) + (after - before)}):
         raise VerdictError(
@@ -128,7 +128,7 @@ def _require_same_code(rebuilt: Kernel, validated: Kernel) -> None:
 
 
 def _require_boot(packages: Sequence[Path], kbuild: Kbuild, machine: Machine) -> None:
-    """With a disk where the config has the driver, so that a module of the package is loaded."""
+    """Boots the packaged kernel, with a virtio disk if the config allows, so that it loads a module."""
     kernel, disk = open_packages(packages, kbuild.cache, kbuild.arch), Hardware(disk=True)
     config = kernel.known_config()
     machine = machine.with_hardware(disk) if config and disk.suits(config) else machine

@@ -1,4 +1,4 @@
-"""How each package format is asked of Kbuild, and what is added to what Kbuild makes."""
+"""Runs Kbuild's packaging target for each format, and adds what its packages lack."""
 
 import os
 import shutil
@@ -31,7 +31,8 @@ class Packaging:
     kept: KeptObjects
     validated: Kernel
     profile: Path  # a folder that goes into the image's package
-    modules: Path | None  # the validated ones, already signed; None signs them anew
+    # The validated modules, already signed. With None, Kbuild installs and signs its own.
+    modules: Path | None
 
     @property
     def log(self) -> Path:
@@ -78,7 +79,10 @@ def _make_debs(packaging: Packaging) -> list[Path]:
 
 
 def _equip_for_dkms(headers: Path, packaging: Packaging) -> None:
-    """DKMS reads .config, and on Debian plain `clang` is seldom the release that built the kernel."""
+    """Repacks the headers deb with .config, which DKMS reads, and with the Clang release to use.
+
+    On Debian, plain `clang` is seldom the release that built the kernel.
+    """
     with tempfile.TemporaryDirectory(dir=headers.parent) as scratch:
         root = Path(scratch, "root")
         process.output_of(["dpkg-deb", "--raw-extract", headers, root])

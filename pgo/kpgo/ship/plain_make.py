@@ -1,4 +1,4 @@
-"""What builds the optimized kernel again beside its profile, with no Python."""
+"""Writes the scripts, next to a profile, that rebuild the optimized kernel with make and no Python."""
 
 import shlex
 import shutil

@@ -43,7 +43,7 @@ def damage_to(kept: Kept, baseline: Kernel, optimized: Kernel, cache: Cache) -> 
 
 
 def lost_entries(names: Set[str], before: Inventory, after: Inventory) -> Iterator[str]:
-    """A probe finds a function by its exact name, which must be there once, and then by ftrace or BTF."""
+    """Reports kept functions that lost what a probe needs: a unique symbol, an ftrace entry or BTF."""
     old, new = (Counter(f.symbol for f in side.functions) for side in (before, after))
     old_traced, new_traced = (
         {source_name(f.symbol) for f in side.functions if f.has_ftrace_entry} for side in (before, after)
@@ -70,7 +70,7 @@ def inlined(names: Set[str], before: Inventory, copies: Copies) -> Iterator[str]
 
 
 def calls_of(binary: Path, names: Set[str], inventory: Inventory) -> Calls:
-    # ftrace can call any handler from a function's entry, so such a function has the standard convention.
+    # ftrace can call any handler at a function's entry, so such a function must follow the standard ABI.
     traced = {f.symbol for f in inventory.functions if f.has_ftrace_entry}
     placed = sorted((source_name(f.symbol), f.place) for f in inventory.functions)
     kept_at = {place: name for name, place in placed if name in names}

@@ -9,14 +9,14 @@ from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-# In the order of the calling convention, each with the names of its parts.
+# The argument registers in System V order, each with its sub-registers.
 _ARGUMENTS = [
     re.compile(rf"%(?:{names})\b")
     for names in ("[re]?dil?", "[re]?sil?", "[re]?dx|d[lh]", "[re]?cx|c[lh]", "r8[dwb]?", "r9[dwb]?")
 ]
 _RESULT = re.compile(r"%(?:[re]?ax|a[lh])\b")
 _PLAIN_WRITE = re.compile(r"(?:mov\w*|lea) +(.*),(%\w+)|xor +(%\w+),\3")
-# These use only the registers that they name.
+# Instructions without implicit register operands.
 _EXPLICIT = re.compile(
     r"(?:lock )?(?:mov(?!s[bwlq]? )|lea|add|sub|and|or|xor|cmp(?!xchg|s)|test|inc|dec|neg|not"
     r"|s[ah][lr]|ro[lr]|set|cmov|bt|bswap|push|pop|j(?!mp))"
@@ -32,19 +32,19 @@ _WITHOUT_EFFECT = re.compile(
 class Site(NamedTuple):
     caller: str
     passed: frozenset[int]  # arguments that are loaded for this call
-    missing: frozenset[int]  # those whose registers hold what an earlier call left
+    missing: frozenset[int]  # arguments whose registers an earlier call clobbered, and nothing reloaded
     result: Literal["tested", "ignored", "unknown"]
 
 
 @dataclass(frozen=True)
 class Calls:
     sites: Mapping[str, Sequence[Site]]  # by the kept function that they call
-    callees: Mapping[str, Set[str]]  # of every function
+    callees: Mapping[str, Set[str]]  # for every function, the functions that it calls or jumps to
     without_effect: Set[str]  # kept functions that only return a value, whose calls a compiler could drop
 
 
 def calls_in(bodies: Mapping[str, str], kept: Set[str], conventional: Set[str]) -> Calls:
-    """A function that is `conventional` takes and clobbers registers as the calling convention says."""
+    """`conventional` names the functions that are known to use and clobber registers as the ABI says."""
     clobbering = {f"call {name}" for name in conventional & bodies.keys() if _LEAVES.search(bodies[name])}
     callees = {name: set(_TARGET.findall(body)) for name, body in bodies.items()}
     sites = defaultdict(list)
@@ -65,7 +65,7 @@ def _overwrites(instruction: str, register: re.Pattern[str]) -> bool:
 
 
 def _next_use(following: Sequence[str], register: re.Pattern[str]) -> str:
-    """The first instruction that names the register, or that may use it unnamed, such as a call."""
+    """The first instruction that names the register, or that may use it implicitly, such as a call."""
     for instruction in following:
         if instruction.startswith("j") or not _EXPLICIT.match(instruction) or register.search(instruction):
             return instruction

@@ -27,7 +27,7 @@ _LOG_WARNING = re.compile(r"<[0-4]>(?:\[[^\]]*\])* *(.*)")
 _NUMBER = re.compile(r"\b(?:0x)?[0-9a-f]*\d[0-9a-f]*\b|\d+")
 _OFFSET = re.compile(r"\+0x[0-9a-f]+| \(section: [^)]*\)")
 
-_GOOD_MATCH = 0.9  # GCC counts 3% in noinstr code, which it builds without a profile
+_GOOD_MATCH = 0.9  # with GCC, 3% of the weight is in noinstr code, which it builds without a profile
 _LISTED_FUNCTIONS = 10
 _MOST_GROWTH = 0.1
 _LARGEST_FRAME = 2048  # the kernel's default limit on 64 bits; a config that grew from tinyconfig has 1024
@@ -117,7 +117,7 @@ def no_new_bypass(config: KernelConfig, before: Counter[Bypass], after: Counter[
 
 
 def no_new_build_warning(log_before: str, *logs_after: str) -> Check:
-    """Each link has a log, and repeats the warnings of vmlinux."""
+    """Each link's log repeats vmlinux's warnings, so the counts of several logs are not added up."""
     before, *links = (
         Counter(source_name(_OFFSET.sub("", warning)) for warning in _BUILD_WARNING.findall(log))
         for log in (log_before, *logs_after)

@@ -8,7 +8,7 @@ from pathlib import Path
 from klab.core import process
 from klab.kernel.symbols import source_name
 
-END = "int3"  # stands between the parts of a function, and between functions of one name
+END = "int3"  # separates the hot and cold parts of a function, and functions with the same name
 
 _HEADING = re.compile(
     r"^(?:Disassembly of section (.+)|([0-9a-f]+) <(.+)>):\n((?:[ \t0-9a-f][^\n]*[^:\n]\n)*)", re.MULTILINE

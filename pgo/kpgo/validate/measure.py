@@ -21,7 +21,7 @@ from kpgo.validate.candidate import Candidate
 from kpgo.validate.results import Boot, WorkloadResult
 from kpgo.validate.thunks import find_bypasses
 
-# What a compiler can change.
+# The metrics that a compiler can change.
 METRICS = (INSTRUCTIONS, CYCLES, "taken_branches", "indirect_branches", "icache_misses")
 
 
@@ -30,8 +30,8 @@ class Validation:
     workloads: list[WorkloadResult]
     checks: list[checks.Check]
     kernels: list[Kernel]  # the baseline, the optimized kernel, and any others
-    runs: dict[str, list[list[Run]]]  # for each trial, and each of those kernels
-    boots: dict[str, list[Boots]]  # the same for each measurement
+    runs: dict[str, list[list[Run]]]  # trial name -> the runs of each kernel in `kernels`
+    boots: dict[str, list[Boots]]  # measurement name -> the boots of each kernel in `kernels`
 
     def gain(self, before: Kernel, after: Kernel) -> dict[str, Comparison]:
         sides = _sides(self.boots, self.kernels.index(before), self.kernels.index(after))

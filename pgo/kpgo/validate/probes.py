@@ -1,4 +1,4 @@
-"""The checks of probes, and the list that tells why a probe on any other function may be silent."""
+"""Checks that probes still fire, and lists the inlined functions on which a probe may miss calls."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence, Set
@@ -44,7 +44,7 @@ def count_entries(trials: Sequence[Trial], kernels: Sequence[Kernel], kept: Set[
 
 
 def _silenced(before: Counter[str], after: Counter[str]) -> dict[str, str]:
-    """A faster kernel batches its work otherwise, so a count has to halve."""
+    """Functions whose entry count fell by over half. A smaller drop may come from different batching."""
     return {
         name: f"{name}: entered {count:,} times in the baseline, and {after[name]:,} now"
         for name, count in before.most_common()
@@ -111,7 +111,7 @@ def safe_to_live_patch(baseline: Kernel, optimized: Kernel, cache: Cache) -> Che
 
 
 def inlined_functions(baseline: Kernel, optimized: Kernel, cache: Cache) -> str:
-    """Those to which a probe can attach in the baseline."""
+    """The text of INLINED_LIST: functions that the baseline has out of line, and where they were inlined."""
     before = {source_name(f.symbol) for b in inventories(baseline, cache).values() for f in b.functions}
     holders: dict[str, set[str]] = {}
     for copies in inlined_copies(optimized, cache).values():

@@ -17,10 +17,10 @@ class WorkloadResult(msgspec.Struct, frozen=True):
     load: str
     unit: str
     units: int  # in each boot
-    comparison: Comparison  # of the whole guest, as are the boots
+    comparison: Comparison  # includes the load generator's work, as `boots` does
     boots: list[Boot]
     server: Comparison | None = None  # without the load generator's work
-    same_load: bool = False  # as in training
+    same_load: bool = False  # whether validation ran the same load as training
     hardware: str = ""
 
     @property

@@ -50,7 +50,7 @@ def bypasses_in(
             elif operand.startswith("*"):
                 # In a module, the relocation on the next line names the pointer.
                 pointer = following if operand.startswith("*0x0(%rip)") else operand
-                # Boot turns paravirt calls into direct ones, and runs its own code without retpolines.
+                # Paravirt calls are patched into direct ones at boot, and .init.text has no retpolines.
                 if "pv_ops" not in pointer and not (section == ".init.text" and in_vmlinux):
                     yield Bypass("indirect branch", function)
             elif (thunk := _THUNK_TARGET.search(operand)) and int(address, 16) not in patched_sites:
@@ -62,7 +62,7 @@ def bypasses_in(
 
 
 def disassemble_branches(binary: Path) -> list[str]:
-    """Overwrites the file's LKGS instructions, so give it a copy."""
+    """Replaces the file's LKGS instructions with NOPs in place, so pass a copy."""
     binary.write_bytes(binary.read_bytes().replace(_LKGS, _NOP))
     # grep keeps the few lines that matter out of several million.
     script = r""" objdump -dr --no-show-raw-insn "$0" | grep -E ':$|file format|\sret|\*|_thunk|pv_ops' """
@@ -101,7 +101,7 @@ def _audit_binary(binary: Path) -> list[Bypass]:
     found = [
         Bypass(kind, names.get(label, label)) for kind, label in bypasses_in(disassembly, listed, in_vmlinux)
     ]
-    # A module has no addresses yet, so its relocations to thunks are counted against its lists.
+    # A module has no addresses yet, so compare its number of thunk relocations with its site lists' lengths.
     relocations = Counter(_kind_of(thunk[1]) for thunk in map(_THUNK_RELOCATION.search, disassembly) if thunk)
     for kind, count in relocations.items():
         found += [Bypass(kind, "an unlisted site")] * (count - len(sites[kind]))
@@ -113,7 +113,7 @@ def _kind_of(thunk: str) -> str:
 
 
 def find_bypasses(kernel: Kernel, cache: Cache) -> Counter[Bypass]:
-    """In vmlinux and in every module."""
+    """Counts the bypasses in vmlinux and in every module."""
 
     def audit(folder: Path) -> None:
         def bypasses_of(path: Path) -> list[Bypass]:

@@ -21,14 +21,14 @@ HISTOGRAMS: dict[int, Literal["interval", "power of two", "average"]] = {
 
 MAGIC = b"kpgdump1"
 _END = 2**64 - 1
-_CROWDED = 48  # such a site may have dropped its later values, so its shares mean nothing
+_CROWDED = 48  # a site with this many values may have dropped later ones, so it is not used
 _VALUES_PER_SITE = 32  # GCC's limit
 
-Counters = dict[int, list[int]]  # words by kind
+Counters = dict[int, list[int]]  # GCC's counter kind -> its 64-bit words
 
 
 class Note(msgspec.Struct, frozen=True, array_like=True):
-    """A function without its counts, and the number by which the kernel's records know it."""
+    """A function without its counts, and the id that identifies it in the kernel's dump."""
 
     id: int
     unit: str  # the file that was compiled
@@ -38,7 +38,7 @@ class Note(msgspec.Struct, frozen=True, array_like=True):
 class Record(NamedTuple):
     id: int
     checksum: int
-    as_target: int  # the value by which indirect calls know the function
+    as_target: int  # identifies the function as an indirect-call target: Clang's address or GCC's id
     counters: Counters
 
 
@@ -58,7 +58,7 @@ def read_dump(dump: bytes) -> list[Record]:
 
 
 def functions_of(records: Sequence[Record], notes: Sequence[Note]) -> list[Function]:
-    """Records that no note names, and calls to code without counters, are left out."""
+    """Joins records with their notes. Drops records without a note, and calls to uninstrumented code."""
     noted = {(note.id, note.function.checksum): note.function for note in notes}
     named = [(record, function) for record in records if (function := noted.get(record[:2]))]
     targets = {record.as_target: function.key for record, function in named}
@@ -96,7 +96,7 @@ def counters_of(function: Function, target_ids: Mapping[str, int]) -> Counters:
 
 
 def _sites(words: Sequence[int]) -> Iterator[Counter[int]]:
-    """Each site is its total, its number of values, and each value with its count."""
+    """Decodes value sites. Each is stored as: total, number of values, then (value, count) pairs."""
     at = 0
     while at + 1 < len(words):
         pairs = words[at + 2 : at + 2 + 2 * words[at + 1]]

@@ -29,13 +29,13 @@ class Declaration(NamedTuple):
 
 class NotesFile(NamedTuple):
     folder: str  # where the compiler ran
-    stamp: bytes  # its counters have the same
+    stamp: bytes  # the matching .gcda file has the same stamp
     declarations: list[Declaration]
 
 
 def function_id(*parts: str) -> int:
-    """GCC's number for a public function's name, or for a static one's file, name and object."""
-    # Its CRC-32 takes the high bit first, and zlib's the low.
+    """GCC's profile id: a CRC of a public function's name, or of a static one's file, name and object."""
+    # GCC's CRC-32 takes the high bit first and zlib's the low bit, so input and result are bit-reversed.
     mirrored = zlib.crc32("".join(f"{part}\0" for part in parts).encode().translate(_MIRRORED), 0xFFFFFFFF)
     return int(f"{mirrored ^ 0xFFFFFFFF:032b}"[::-1], 2) & 0x7FFFFFFF or 1
 
@@ -90,7 +90,7 @@ def read_notes(path: Path) -> NotesFile:
 
 
 def record_id(number: int, line_checksum: int) -> int:
-    """As the runtime writes it. A weak function and its replacement share their number."""
+    """The id that training/gcc.h writes. The line checksum tells a weak function from its replacement."""
     return line_checksum << 32 | number
 
 
@@ -115,10 +115,10 @@ def read_data(path: Path) -> list[Record]:
 
 
 def data_file(version: bytes, highest_count: int, functions: Sequence[tuple[int, int, Counters]]) -> bytes:
-    """Each function is its number, checksum and counters. Without the summary, GCC ignores the file."""
+    """A .gcda file for (id, checksum, counters) tuples. GCC ignores a file that has no summary record."""
     parts = [_DATA, version, bytes(8), struct.pack("<4I", _SUMMARY, 8, 1, min(highest_count, 2**32 - 1))]
     for number, checksum, counters in functions:
-        # GCC only warns of a wrong checksum of the lines, so moved code keeps its counts.
+        # The line checksum is written as 0. GCC only warns of a mismatch, so moved code keeps its counts.
         parts.append(struct.pack("<5I", _FUNCTION, 12, number, 0, checksum))
         for kind, words in counters.items():
             tag = _FIRST_COUNTER + kind * _COUNTER_STEP

@@ -33,13 +33,13 @@ def as_text(functions: Sequence[Function]) -> str:
 
 
 def parse_text(text: str) -> list[Function]:
-    """What llvm-profdata wrote. The folder of the kernel's source is taken off static functions."""
+    """Parses `llvm-profdata merge --text`. Static functions' paths become relative to the source tree."""
     if (kinds := re.findall(r"^:(\w+)$", text, re.MULTILINE)) != ["ir"]:
         raise InputError(
             f"it is a profile of the kind {'+'.join(kinds) or 'fe'}, and only one of the kind ir fits",
             "instrument with plain -fprofile-generate",
         )
-    # Before LLVM 18, a colon parted file and function.
+    # Before LLVM 18, a colon separated the file from the function.
     text = re.sub(r"^(\S+\.c):(?=[A-Za-z_])", r"\1;", text, flags=re.MULTILINE)
     trees = Counter(_TREE_OF_KNOWN_FILE.findall(text))
     tree = max(trees, key=trees.__getitem__, default="")

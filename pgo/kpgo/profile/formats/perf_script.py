@@ -1,4 +1,4 @@
-"""Reads samples and branch stacks from `perf script`, with the addresses of vmlinux in place of KASLR's."""
+"""Reads samples and branch stacks from `perf script`, and undoes KASLR to get vmlinux's addresses."""
 
 import re
 from collections import Counter
@@ -23,7 +23,7 @@ FIELDS = ["--show-mmap-events", "--hide-call-graph", "--fields"]
 
 _KERNEL_SPACE = 0xFFFFFFFF80000000
 _KASLR_SLIDES = range(0, 1 << 30, 2 << 20)
-_LONGEST_RUN = 1 << 16  # between two taken branches; more means that the stack has a gap
+_LONGEST_RUN = 1 << 16  # bytes between two taken branches; more means that the branch stack has a gap
 _LINES_AT_ONCE = 20_000
 
 _MAPPING = re.compile(r"PERF_RECORD_MMAP2? -1/\d+: \[0x(\w+)\(\w+\) @ (\w+).*?\]: [\w-]+ +(\S+)")
@@ -34,7 +34,7 @@ _ADDRESS = re.compile(r"(?<!\S)(f{8}[0-9a-f]{8})(?!\S)", re.IGNORECASE)
 _PATCHABLE_BRANCH = re.compile(
     rb"[\x2e\x3e]?(?:[\xe8\xe9\xc3]|\x41?\xff|\x66\x90|\x0f[\x1f\x80-\x8f]|\x48[\xcf\x0f])"
 )
-_LEAST_FIT = 0.85  # interrupts start anywhere
+_LEAST_FIT = 0.85  # below 1, because an interrupt is recorded as a branch from any instruction
 
 Addresses = NDArray[np.uint64]
 
@@ -43,7 +43,7 @@ Addresses = NDArray[np.uint64]
 class PerfSamples:
     stacks: int = 0
     slide: int | None = None
-    modules: dict[str, int] = field(default_factory=dict)  # where each was loaded
+    modules: dict[str, int] = field(default_factory=dict)  # each module's load address
     ranges: Counter[tuple[int, int]] = field(default_factory=Counter)
     edges: Counter[tuple[int, int]] = field(default_factory=Counter)
     hits: Counter[int] = field(default_factory=Counter)
@@ -86,7 +86,11 @@ class _Vmlinux:
         return 0 <= address - self._start < len(self._code) - 6
 
     def has_branch(self, source: int, target: int) -> bool:
-        """Short and conditional jumps have the target in the file. The boot may patch any other branch."""
+        """Whether vmlinux can have a branch from `source` to `target`.
+
+        The target of a short or conditional jump is checked. Other branches may be patched at boot, so only
+        their opcode is.
+        """
         code = self._code[source - self._start : source - self._start + 6]
         if code[0] >> 4 == 7 or code[0] == 0xEB:
             return source + 2 + int.from_bytes(code[1:2], signed=True) == target
@@ -110,7 +114,7 @@ def read_script(lines: Iterator[str], vmlinux: Path) -> PerfSamples:
             elif stack := _BRANCH.findall(line):
                 branches += [number(address) for branch in stack for address in branch]
                 depths.append(len(stack))
-            # Of a call graph's indented lines, only the first is where the sample fell.
+            # In a call graph, only the first indented line is the sampled address.
             elif not (line[:1] == previous[:1] == "\t") and (address := _ADDRESS.search(line)):
                 recording.hits[number(address[1])] += 1
             previous = line
@@ -137,7 +141,7 @@ def _read_mapping(line: str, kernel: _Vmlinux, recording: PerfSamples) -> None:
 
 
 def _add_stacks(branches: Addresses, depths: list[int], kernel: _Vmlinux, recording: PerfSamples) -> None:
-    """The branches of all stacks in one column, oldest first."""
+    """`branches` has the (source, target) rows of all stacks, oldest first. `depths` has their sizes."""
     if not recording.stacks:
         recording.slide = _slide_that_fits(branches, kernel, recording.slide)
     recording.stacks += len(depths)
@@ -164,7 +168,10 @@ def _count(firsts: Addresses, seconds: Addresses, totals: Counter[tuple[int, int
 
 
 def _slide_that_fits(branches: Addresses, kernel: _Vmlinux, stated: int | None) -> int:
-    """Text carries no build id, but only the right vmlinux has branches at the recorded places."""
+    """Finds or checks the KASLR slide by matching recorded branches with vmlinux's instructions.
+
+    This also rejects a wrong vmlinux, since `perf script` output has no build id.
+    """
     own = branches[branches[:, 0] >= _KERNEL_SPACE]
     if not (probes := own[:: len(own) // 1000 + 1].tolist()):
         raise InputError(

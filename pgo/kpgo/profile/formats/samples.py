@@ -55,13 +55,16 @@ def merged(weighted: Iterable[tuple[Path, int]], llvm: Toolchain) -> bytes:
 
 
 def _link(module: Path, binary: Path, llvm: Toolchain) -> int:
-    """llvm-profgen reads no relocatable file. This one has its code laid out as the kernel does it."""
+    """Links a module with the module loader's layout, and returns the size of its code.
+
+    llvm-profgen cannot read a relocatable file.
+    """
     unpack_module(module, plain := binary.with_suffix(".ko"))
     with plain.open("rb") as file:
         code = [s for s in ELFFile(file).iter_sections() if s["sh_flags"] & SH_FLAGS.SHF_EXECINSTR]
         size, placed = 0, []
         for section in code:
-            if section.name.startswith(".exit"):  # where it and the rest go depends on the config
+            if section.name.startswith(".exit"):  # from here on, the layout depends on the config
                 break
             if not section.name.startswith(".init"):
                 size += -size % (section["sh_addralign"] or 1)
