@@ -1,6 +1,6 @@
 # kpgo-cc's part for --method clang.
 
-# With the baseline's very arguments, so that ccache can give back the baseline's object.
+# Drops the LTO flags. That leaves exactly the baseline's arguments, so ccache can return the baseline's object.
 compile_without_lto() {
 	for argument; do
 		shift
@@ -18,8 +18,8 @@ if [ "$KPGO_PROFILE" ]; then
 		[ "$bitcode" ] || [ "$KPGO_LTO" = trained ] || exec $compiler "$@"
 		if [ "$KPGO_LTO" = trained ]; then
 			compile_without_lto "$@"
-			# lld puts what LTO generates after all other objects. The kernel takes the first entry of these
-			# tables that fits, so they keep their order only if all of their files go through LTO.
+			# lld puts LTO's output after all other objects. The kernel takes the first matching entry of these tables, and
+			# their order is kept only if every file with an entry goes through LTO.
 			grep -qaE '\.apicdrivers|\.init\.setup|\.pci_fixup|lsm_info\.init|(earlycon|_of|_probe)_table' "$output" || exit 0
 			set -- "$@" -w
 		fi
@@ -34,11 +34,12 @@ if [ "$KPGO_PROFILE" ]; then
 		-ffunction-sections ${may_split:+-fsplit-machine-functions} $(cat "$wrappers/clang.options") $limits \
 		"$@" -mllvm -no-pgo-warn-mismatch -Wno-error=frame-larger-than
 else
-	# ccache would refuse -fprofile-update=atomic. Warnings take a tenth of the time, and the baseline has them.
+	# The -mllvm option replaces -fprofile-update=atomic, which ccache refuses. -w saves a tenth of the time, and the
+	# baseline build reports the warnings.
 	set -- -fprofile-generate -mllvm -instrprof-atomic-counter-update-all -mllvm -vp-static-alloc=false "$@" -w
 fi
 
-# Clang lists each function with the checksum of its control flow, among its messages.
+# -pgo-trace-func-hash prints each function's control-flow checksum on stderr, mixed with the diagnostics.
 status=0
 compile_keeping_probes -mllvm -pgo-trace-func-hash= "$@" 2>"$output.functions" || status=$?
 sed '/^Funcname=/d' "$output.functions" >&2

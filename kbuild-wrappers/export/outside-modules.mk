@@ -1,4 +1,4 @@
-# Outside modules take the Clang that built this kernel, and no profile. DKMS asks for plain clang and ld.lld.
+# Out-of-tree modules use the Clang that built this kernel, and no profile. DKMS asks for plain clang and ld.lld.
 MAKEOVERRIDES := $(filter-out CC=clang LD=ld.lld LLVM=1,$(MAKEOVERRIDES))
 ifeq ($(filter-out 1,$(LLVM)),)
 override LLVM := -$(kpgo_clang_release)

@@ -5,7 +5,7 @@ ifneq ($(and $(INSTALL_MOD_PATH),$(if $(KBUILD_EXTMOD),,yes)),)
 __modinst: kpgo-ship-profile
 kpgo-ship-profile:
 	install -D -m 644 -t $(MODLIB)/kpgo $(KPGO_SHIPPED)/*
-# DKMS tells the compiler from .config, which the rpm of the headers would lack.
+# DKMS reads the compiler from .config, which the headers rpm would otherwise lack.
 ifdef KPGO_HEADERS
 	$(if $(CONFIG_MODULES),install -D -m 644 -t $(INSTALL_MOD_PATH)/$(KPGO_HEADERS)/$(KERNELRELEASE) .config)
 endif

@@ -16,7 +16,8 @@ struct kpgo_function {
     u32 bitmap_bytes;
 };
 
-// A site is its function's record, with its number in bits that all kernel addresses share.
+// A value site's key is the address of its function's record plus the site's index, shifted into the upper 32 bits,
+// which are the same in all these addresses.
 #define KPGO_SITE_STEP (1ULL << 32)
 #define kpgo_site(function, number) ((u64)(function) + (number) * KPGO_SITE_STEP)
 

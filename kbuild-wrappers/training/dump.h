@@ -1,5 +1,5 @@
-// Writes the counters of a window as 64-bit words, which kpgo/formats/counters.py reads. It calls nothing that is
-// instrumented, so the dump does not count itself.
+// Writes the counters between "start" and "stop" as 64-bit words, which kpgo/profile/formats/counters.py reads. It
+// calls nothing that is instrumented, so the dump does not count itself.
 //   dump:     MAGIC function... END
 //   function: id checksum address counters... END
 //   counters: kind length word...       with GCC's kinds, and words as in a .gcda file
@@ -28,7 +28,7 @@ static notrace void kpgo_put_counters(u64 kind, const u64 *counters, size_t coun
     while (count--) kpgo_put(READ_ONCE(*counters++));
 }
 
-// Each site is its total, its number of values, and each value with its count.
+// Writes each value site as: total, number of values, then (value, count) pairs.
 static notrace void kpgo_put_sites(u64 kind, u64 site, u64 step, size_t count) {
     size_t start = kpgo_length + 2;
 

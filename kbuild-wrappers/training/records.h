@@ -7,5 +7,5 @@ struct kpgo_records {
 
 extern const char kpgo_records_start[], kpgo_records_end[];
 
-// A module hands them over as a parameter, under a name that nobody can set.
+// A module passes its bounds to the runtime in a module parameter. The "=" in the name keeps users from setting it.
 #define KPGO_PARAMETER "kpgo=records"

@@ -3,7 +3,7 @@ case /$source in
 # Every kernel has this file, so the runtime gets Kbuild's flags, exports and objtool without a patch.
 */kernel/exec_domain.c) exec $compiler "$@" -include "$wrappers/training/runtime.c" ;;
 *.mod.c) exec $compiler "$@" -include "$wrappers/training/module.h" ;;
-# These are linked last and hold no code. Their copy of Clang's version mark would clash.
+# These are linked last and hold no code. Their copy of Clang's profile version symbol would clash.
 */module-common.c | */version-timestamp.c | *.vmlinux.export.c) ;;
 # These run before the kernel is mapped, on other page tables, or without per-CPU data.
 */arch/x86/boot/* | */arch/x86/coco/* | */arch/x86/platform/* | */arch/x86/power/* | */arch/x86/xen/*) ;;

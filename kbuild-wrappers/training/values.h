@@ -9,7 +9,7 @@ static struct kpgo_slot {
     u64 site, value, count;
 } *kpgo_slots;
 
-// Not in .bss, which early code reads before it is cleared.
+// In .data, because early boot code reads this flag before .bss is cleared.
 u64 kpgo_recording __section(".data");
 
 #define kpgo_add(counter, amount) __atomic_fetch_add(&(counter), amount, __ATOMIC_RELAXED)
