@@ -100,7 +100,7 @@ class Advisor:
             arch=self._arch or config.arch or ARCH_OF_NAME.get(system.machine or ""),
         )
         if self._workloads is None:
-            # Read only now, since the architecture gives syscall numbers their names.
+            # Profiles are read only now, because naming syscall numbers needs the config's architecture.
             self._workloads = read_profiles(self._profiles, config.arch)
         workloads = [*recorded, *self._workloads]
         if self._named:

@@ -11,12 +11,12 @@ from kadvise.evidence.model import System
 class Outcome(NamedTuple):
     # Every symbol that changes: the fragment's own, and those that follow them.
     changes: dict[str, str]
-    # Why each line of the fragment that would not survive is undone.
+    # For each symbol of the fragment that Kconfig would revert, the reason.
     refused: dict[str, str]
 
 
 def known_outcome(facts: Facts, fragment: Mapping[str, str]) -> Outcome:
-    """Only a condition that the fragment changes counts, so the table need not fit every version."""
+    """Applies only dependencies whose value the fragment changes, so the table need not fit every release."""
     changes = dict(fragment)
     before = _with_changes(facts, {})
     while True:

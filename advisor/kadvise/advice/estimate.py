@@ -18,12 +18,12 @@ class Estimate(Struct, omit_defaults=True):
     # The arithmetic, largest term first.
     basis: list[str]
     modelled_percent: tuple[float, float] | None = None
-    # Over all the operations that the profile counted; known even where it has no CPU time.
+    # The total for all operations that the profile counted. It is known even if the profile has no CPU time.
     modelled_seconds: tuple[float, float] | None = None
-    # The rule slows operations that the model has no cost for, or the profile no count of.
+    # True if the rule also slows operations that have no modelled cost, or that the profile did not count.
     lower_bound: bool = False
     sampled_percent: float | None = None
-    # From costs found in the emulator. They are never added to those of hardware, and never lower them.
+    # From costs counted in the emulator. It is never added to the hardware figures, and never lowers them.
     emulated_percent: float | None = None
 
     @property
@@ -35,7 +35,7 @@ class Estimate(Struct, omit_defaults=True):
 
     @property
     def covers_rule(self) -> bool:
-        """Whether it stands for the rule's cost. A lower bound, or an absence of samples, does not."""
+        """Whether the estimate covers the rule's whole cost. A lower bound, or zero samples, does not."""
         return bool(
             self.sampled_percent or self.emulated_percent or (self.modelled_seconds and not self.lower_bound)
         )
@@ -75,7 +75,7 @@ def weigh(
         limits.append(("negligible", "The workload hardly does what this slows."))
     share = workload.kernel_share
     if share is not None and _is_inside_kernel(rule, facts):
-        # A generic severity is what a workload pays that lives in the kernel.
+        # A generic severity assumes a workload that spends all its time in the kernel, so scale it down.
         scaled = severity_of(share * _generic_percent(generic))
         limits.append((scaled, f"The kernel has {share:.0%} of the workload's CPU time."))
     if estimate and estimate.sampled_percent == 0 and generic in ("medium", "low"):

@@ -44,7 +44,7 @@ class Facts:
         self.knows_boot_line = system.cmdline is not None or ignores_boot_loader(config)
 
     def set_module_parameters(self, arguments: Iterable[str]) -> None:
-        """As written to /sys/module, which overrides the boot line however that was made up."""
+        """Applies writes to /sys/module/*/parameters, which override the boot line wherever it came from."""
         self.boot_line = self._read_boot_line(with_arguments(self.boot_line.text, arguments))
 
     def spellings(self, symbol: str) -> list[str]:
@@ -176,7 +176,10 @@ class Facts:
         return BootLine(text, self.rules.parameters, self._holds_unrecorded, self._version)
 
     def _holds_unrecorded(self, condition: Condition) -> bool | None:
-        """Which parser a kernel has is no evidence for the finding that is being judged."""
+        """Evaluates a condition without adding to `seen` or `missing`.
+
+        Which boot-parameter parser a kernel has is no evidence for the finding that is being judged.
+        """
         trail = self.seen, self.missing
         self.seen, self.missing = [], []
         answer = condition.evaluate(self)

@@ -32,7 +32,8 @@ class Offer(Struct):
     estimate: Estimate | None = None
     # The rule whose whole cost a partial remedy saves.
     worth: str | None = None
-    # Rules whose cost may come in this one's place, and unused ones whose code goes with it.
+    # `brings`: rules whose cost may replace this one's. `takes`: unused features that this remedy removes
+    # too.
     brings: list[str] = []
     takes: list[str] = []
 
@@ -58,12 +59,13 @@ class Finding(Struct):
     def estimated(self) -> bool:
         """Whether a figure for this workload, and not the rule's generic severity, gives it its rank."""
         percent = self.estimate.percent if self.estimate else 0
-        # A lower bound may be enough for the severity, and a known case may put it above any figure.
+        # A lower bound may set the severity too. A matching `case` of the rule may raise it above the
+        # estimate.
         return severity_of(percent) == self.severity if percent else self.has_only_a_time
 
     @property
     def has_only_a_time(self) -> bool:
-        """Without CPU time, an estimate ranks the finding but leaves its severity generic."""
+        """True if the estimate is in seconds only. It ranks the finding, but the severity stays generic."""
         return bool(self.estimate and self.estimate.covers_rule and not self.estimate.percent)
 
     @property
@@ -176,7 +178,7 @@ def describe_remedy(remedy: Remedy, config: dict[str, str] | None = None) -> str
 def _config_lines(wanted: dict[str, str], facts: Facts) -> dict[str, str]:
     """The settings that would change this config, under the names that it uses."""
     values = facts.config.values
-    # A partial config may have on by default what it leaves out, so every line is spelled out for it.
+    # An option that a partial config omits may be on by default, so "is not set" lines are written too.
     spell_out = not facts.config.complete and any(map(facts.spellings, wanted))
     lines: dict[str, str] = {}
     for symbol, value in wanted.items():

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from kadvise.advice.kconfig_tree import KconfigTree
 
 CLASSES: dict[str, Tradeoff] = {"features": "feature", "hardening": "hardening", "mitigations": "mitigation"}
-# A user may take any one of these routes, or all of them.
+# A user may apply the run-time, boot-line or rebuild changes alone, or all of them together.
 _ROUTES: tuple[Stage, ...] = ("runtime", "boot", "rebuild")
 
 
@@ -37,7 +37,7 @@ class Fix:
     left: list[tuple[str, str]] = field(default_factory=list)
     # Symbols that Kconfig changes along with the fragment: (before, after). None without a source tree.
     collateral: dict[str, tuple[str, str]] | None = None
-    # Rules whose defence or feature goes too, although no step is theirs.
+    # Rules whose defence or feature is lost as a side effect of other rules' steps.
     also_removed: list[Rule] = field(default_factory=list)
     # The same, for the config fragment alone.
     removed_by_config: list[Rule] = field(default_factory=list)
@@ -58,7 +58,7 @@ class Fix:
 
 
 def allowed_by(allow: Iterable[str], rules: RuleSet) -> set[str]:
-    """Trade-offs and rule ids."""
+    """The trade-off classes and rule ids that --allow permits."""
     allowed = set(allow)
     require_known("class or rule", allowed, [*CLASSES, *CLASSES.values(), *rules.rules])
     return allowed | {"none", *(CLASSES[name] for name in allowed & CLASSES.keys())}
@@ -101,7 +101,7 @@ def _permits(allowed: set[str], rule: Rule, tradeoff: Tradeoff) -> bool:
 
 
 def _usable_offers(fix: Fix, finding: Finding, allowed: set[str]) -> list[Offer]:
-    """The best first. Records in `fix` why there is none."""
+    """The allowed remedies for a finding, best first. If there is none, records the reason in `fix`."""
     rule = finding.rule
     if finding.waived:
         fix.left.append((rule.id, f"waived: {finding.waived}"))
@@ -112,7 +112,7 @@ def _usable_offers(fix: Fix, finding: Finding, allowed: set[str]) -> list[Offer]
     if rule.subsystem and len(offers) < len(finding.remedies):
         fix.only_by_name.append(rule.id)
     elif finding.remedies and not offers:
-        # The class to name is one that would really bring a change.
+        # Suggest the --allow class of a remedy that this kernel certainly has, if there is one.
         first = max(finding.remedies, key=lambda offer: offer.certain)
         fix.not_allowed.setdefault(first.tradeoff, []).append(rule.id)
     usable = [offer for offer in offers if offer.certain or offer.kind == "advice"]
@@ -135,7 +135,7 @@ def _ways_to_apply(steps: Sequence[FixStep]) -> list[list[FixStep]]:
 
 @dataclass
 class _Chooser:
-    """Adds to a fix the steps that pass their rehearsal beside those that it already has."""
+    """Adds steps to a fix if their `Rehearsal`, together with the steps chosen so far, shows no problem."""
 
     fix: Fix
     rehearsal: Rehearsal
@@ -152,7 +152,10 @@ class _Chooser:
             choices = [steps for steps, _ in refused]
 
     def _add(self, choices: Sequence[list[FixStep]]) -> Iterator[tuple[list[FixStep], str]]:
-        """Yields each list of which no step passes, with the reason. Halving saves slow runs of Kconfig."""
+        """Adds one step of each list, and yields the lists where none passes, with the reason.
+
+        All are tried at once, and halved on failure, because each run of Kconfig is slow.
+        """
         reason = self._try([steps[0] for steps in choices])
         if reason and len(choices) > 1:
             yield from self._add(choices[: len(choices) // 2])
@@ -210,7 +213,7 @@ def _add_collateral(fix: Fix, tree: "KconfigTree", config: KernelConfig) -> None
     resolution = tree.resolve(fix.settings("config"))
     fix.notes += resolution.notes
     fix.collateral = {change.symbol: (change.before, change.after) for change in resolution.collateral}
-    # A line whose parent goes off holds, but would vanish from the resulting config.
+    # If an option's parent is turned off, the option's own line is redundant, and Kconfig would drop it.
     for line in resolution.lines:
         if not line.written:
             if config.values.get(line.symbol, "n") != "n":

@@ -9,7 +9,7 @@ from kadvise.rules.model import Severity
 from klab.errors import InputError, VerdictError
 
 LEVELS: dict[str, Severity] = {"high": "high", "medium": "medium", "low": "low", "costly": "negligible"}
-# What a whole config tells. A rule that waits only for a running system's state is no gap in the config.
+# Missing facts that a whole config would supply. Facts that only a running system has are not gaps.
 _FROM_THE_CONFIG = ("CONFIG_", "the kernel version", "the architecture")
 _LISTED = 10
 

@@ -1,4 +1,4 @@
-"""Loads a kernel tree with the released kconfiglib, whose Kconfig language ends at Linux 5.6."""
+"""Loads a kernel tree with kconfiglib, and adds the Kconfig features that came after Linux 5.6."""
 
 import os
 import shutil
@@ -154,7 +154,7 @@ def _number(config: KernelConfig, symbol: str) -> int:
 
 @contextmanager
 def _environment(variables: Mapping[str, str]) -> Iterator[None]:
-    """kconfiglib expands macros from the environment, so the user's own is kept from it."""
+    """Replaces the environment for a block, so that kconfiglib's macros do not see the user's variables."""
     saved = dict(os.environ)
     os.environ.clear()
     os.environ.update({name: saved[name] for name in ("PATH", "HOME", "LD_LIBRARY_PATH") if name in saved})

@@ -37,13 +37,13 @@ def merged(steps: Iterable[FixStep], kind: Kind) -> dict[str, str]:
 class Effect:
     """What some steps really do."""
 
-    # Why each step that does not do what it set out to do fails, by rule id.
+    # By rule id, the reason why a step does not have its intended effect.
     failed: dict[str, str] = field(default_factory=dict)
-    # Rules whose conditions read nothing that their step changes. Only a user's own rules can be such.
+    # Rules whose conditions read nothing that their step changes. This happens only with a user's own rules.
     unchecked: list[str] = field(default_factory=list)
-    # Rules whose cost appears, although no step says so.
+    # Rules that become costly, although no step lists them in `brings`.
     costlier: list[str] = field(default_factory=list)
-    # Rules whose defence or feature goes, although no step is theirs.
+    # Rules whose defence or feature is lost as a side effect of other rules' steps.
     lost: list[Finding] = field(default_factory=list)
 
 
@@ -104,7 +104,8 @@ class Rehearsal:
             return "would not remove the cost, which neither the config nor the boot line asks for"
         if after[rule].paid:
             return "would not remove the cost"
-        # Of a defconfig or a fragment, no more can be known than that the causes which it shows are gone.
+        # A partial config leaves options unknown. Treat those as off, and check that the visible causes are
+        # gone.
         shown = copy(applied)
         shown.config = replace(applied.config, complete=True)
         if after[rule].paid is None and _forecast(step.finding.rule, shown).paid is not False:
@@ -121,7 +122,7 @@ class Rehearsal:
         writes = {_setting_at(path): value for path, value in merged(steps, "write").items()}
         system = msgspec.structs.replace(
             system,
-            # An unknown line must not become an empty one, for which arm64 takes its built-in line.
+            # An unknown boot line must stay None. If it were empty, arm64 would use CONFIG_CMDLINE.
             cmdline=with_arguments(system.cmdline or "", merged(steps, "boot")) or system.cmdline,
             sysctls=sysctls | merged(steps, "sysctl"),
             knobs=knobs | {name: value for name, value in writes.items() if name in KNOBS},
@@ -134,7 +135,10 @@ class Rehearsal:
 
 
 def _forecast(rule: Rule, facts: Facts) -> _Forecast:
-    """The vulnerabilities listing is of the boot before the fix, so of `observed` only settings count."""
+    """Whether the rule's code is built, and its cost paid, with these facts.
+
+    `observed` counts only if it reads settings, because the vulnerabilities listing predates the fix.
+    """
     if (built := rule.built.evaluate(facts)) is False:
         return _Forecast(built=False, paid=False)
     if rule.observed and rule.observed.reads_settings and (seen := rule.observed.evaluate(facts)) is not None:

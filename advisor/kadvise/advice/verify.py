@@ -35,7 +35,7 @@ class Experiment:
     offer: Offer | None = None
     skipped: str | None = None  # why it was not measured
     subjects: tuple[Subject, ...] = ()  # before and after
-    metrics: dict[str, Difference] = field(default_factory=dict)  # the first is the one to judge by
+    metrics: dict[str, Difference] = field(default_factory=dict)  # the first metric decides the verdict
 
     @property
     def measured(self) -> Difference | None:

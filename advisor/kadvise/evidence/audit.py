@@ -9,7 +9,7 @@ from klab.errors import InputError
 _COMMAND = re.compile(r"\s*+(?:(?:sudo )?(?:\S*/)?auditctl |\S+\.rules:)?(--?[A-Za-z].*)")
 _OPTION = re.compile(r"(?:^|\s)-([A-Za-z])\s*([^\s-]\S*)?")
 _LISTS = {"exit", "entry", "task", "user", "exclude", "filesystem", "io_uring"}
-# The kernel's handling depends on whether a watched path is a directory. Elsewhere, its name must tell.
+# The kernel treats watches on files and directories differently. For another system, guess from the name.
 _DIRECTORY = re.compile(r"/$|\.d$")
 
 

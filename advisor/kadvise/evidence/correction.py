@@ -1,4 +1,4 @@
-"""Takes the observers' own effects out of a recording."""
+"""Subtracts the overhead of perf and strace from a recording."""
 
 import re
 
@@ -6,7 +6,7 @@ from kadvise.evidence.model import OTHER, Activity, Samples, Syscall
 
 _OBSERVER_FRAME = re.compile(r"(?:^|;)(?:_*perf_|trace_syscall_e|__traceiter_sys_e|trace_event_)")
 _SEEN_OFTEN = 50
-_STRAY_CALLS = 10  # the observers start and stop a moment apart
+_STRAY_CALLS = 10  # the perf processes start and stop a moment apart, so their counts may differ
 # Generous: ptrace stops a process twice for each syscall, and that is booked as its system time.
 _STRACE_SECONDS_PER_CALL = 10e-6
 _TOLERATED_SHARE = 0.1
@@ -28,7 +28,7 @@ def remove_perf_cost(workload: Activity, samples: Samples, least_weight: float) 
 
 
 def remove_strace_cost(workload: Activity) -> None:
-    """strace's cost cannot be told from the workload's, so where it matters, no figure is given."""
+    """Drops the CPU times if strace's overhead may be significant, since it cannot be subtracted."""
     workload.context_switches = None
     if workload.total_calls * _STRACE_SECONDS_PER_CALL > _TOLERATED_SHARE * (workload.cpu_seconds or 0):
         workload.cpu_seconds = workload.system_seconds = workload.elapsed_seconds = workload.samples = None

@@ -11,7 +11,7 @@ _STATUS = re.compile(r"(?:KVM: )?(?:Not affected|Vulnerable|Mitigation|Unknown|P
 _FIELD = re.compile(r"\s*+([^:\t]++)(?:\t*:|\t)\s*+")
 _JSON_FIELD = re.compile(r'"field":\s*"([^"]*?):?",\s*"data":\s*"([^"]*)"')
 _FILE_BANNER = re.compile(r"^==> (\S+) <==\n", re.MULTILINE)
-# lscpu translates its labels, and leaves these names within them alone.
+# lscpu translates its labels, but not these vulnerability names within them.
 _NAME_IN_LABEL = re.compile(
     r"gather_data_sampling|ghostwrite|indirect_target_selection|itlb_multihit|l1tf|mds|meltdown|mmio_stale_data"
     r"|old_microcode|reg_file_data_sampling|retbleed|spec_rstack_overflow|spec_store_bypass|spectre_v[12]|srbds"

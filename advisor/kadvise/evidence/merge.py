@@ -1,4 +1,4 @@
-"""Several pieces of evidence as one."""
+"""Merges several profiles into one workload, and several descriptions of a system into one."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -40,7 +40,7 @@ def merge_workloads(workloads: Sequence[Activity]) -> Activity:
     )
     for counter in _COUNTERS:
         values = [getattr(workload, counter) for workload in timed]
-        # A count that only some have cannot be set against the CPU time of all.
+        # A count that only some profiles have cannot be divided by the CPU time of all of them.
         if None not in values or not merged.cpu_seconds:
             setattr(merged, counter, sum_known(*values))
     if rated and any(w.syscalls or w.cpu_seconds for w in workloads if w not in rated):
@@ -53,11 +53,11 @@ def merge_workloads(workloads: Sequence[Activity]) -> Activity:
 
 
 def beside_own(named: Activity, own: Sequence[Activity]) -> Activity:
-    """What a reference run may add to the user's own profiles, whose figures it must never displace."""
+    """The part of a built-in --workload to merge with the user's profiles, whose figures take precedence."""
     if any(workload.syscalls or workload.cpu_seconds for workload in own):
         note = f"The figures are from your profile alone; --workload {named.name} only says what runs."
         return Activity(named.format, named.name, programs=named.programs, facts=named.facts, notes=[note])
-    # Samples have a kernel share of their own, and no rates.
+    # The user gave no syscall counts or CPU time: keep the built-in rates, but not the built-in kernel share.
     return replace(named, user_seconds=None, system_seconds=None) if own else named
 
 
@@ -66,7 +66,7 @@ def _joined(separator: str, texts: Iterable[str | None]) -> str | None:
 
 
 def _merge_samples(workloads: list[Activity], kernel_share: float | None) -> Samples:
-    """Weights have no common unit, so each profile counts by its CPU time, or else all equally."""
+    """Sample weights have no common unit, so profiles are weighted by CPU time, or else equally."""
     times = [workload.cpu_seconds for workload in workloads if workload.cpu_seconds]
     weights = times if len(times) == len(workloads) else [1.0] * len(workloads)
     parts = [workload.samples for workload in workloads if workload.samples]
@@ -75,7 +75,7 @@ def _merge_samples(workloads: list[Activity], kernel_share: float | None) -> Sam
     for samples, weight in zip(parts, weights, strict=True):
         scale = weight / samples.total
         if kernel_share and samples.kernel_share > ALL_KERNEL:
-            scale *= kernel_share  # the user's part was not sampled
+            scale *= kernel_share  # user space was not sampled
         for merged, part in ((stacks, samples.stacks), (inclusive, samples.inclusive)):
             for key, value in part.items():
                 merged[key] += value * scale

@@ -127,7 +127,7 @@ class Activity(Struct, omit_defaults=True):
         return sum(self.syscalls[name].calls for name in set(names) if name in self.syscalls)
 
     def per_cpu_second(self, count: int | None) -> float | None:
-        """A rate which, times the seconds that one operation costs, is a fraction of CPU time."""
+        """The count per CPU second. Multiplied by an operation's seconds, it is a fraction of CPU time."""
         return count / self.cpu_seconds if count is not None and self.cpu_seconds else None
 
 

@@ -27,8 +27,8 @@ from klab.errors import InputError
 
 SAMPLES_PER_SECOND = 999
 _READY = "kadvise-ready"
-# Given --pid and a command, perf watches the former from before the latter starts until it ends.
-# This one ends with its input, so perf cannot outlive us.
+# With --pid and a command, perf attaches to the pids, starts the command, and stops when the command ends.
+# This command ends when its stdin closes, so perf cannot outlive us.
 _WINDOW = ("--", "sh", "-c", f"echo {_READY} >&2; read -r _; true")
 _PR_SET_PTRACER = 0x59616D61
 
@@ -46,7 +46,7 @@ class Observation:
 
 
 def _spawn(command: Sequence[str], **streams: Any) -> subprocess.Popen[str]:
-    # A session of its own keeps Ctrl-C from it, so an interrupted recording still has its results.
+    # Its own session shields the tool from Ctrl-C, so an interrupted recording still has its results.
     return subprocess.Popen(
         command, env=tool_environment(), errors="replace", start_new_session=True, **streams
     )

@@ -1,4 +1,4 @@
-"""What the kernel accounts to processes anyway, which any user may read and which disturbs nothing."""
+"""Per-process accounting from /proc, which needs no privileges and does not disturb the workload."""
 
 import os
 import re
@@ -13,7 +13,7 @@ _FACT_OF_FILE = {"anon_inode:[userfaultfd]": "userfaultfd", "anon_inode:[io_urin
 
 
 def _read(pid: int | str, name: str) -> str:
-    """Empty where the process has gone, or is not ours to inspect."""
+    """Returns "" if the process has exited, or we may not inspect it."""
     try:
         return (_PROC / str(pid) / name).read_text(errors="replace")
     except OSError:
@@ -48,7 +48,7 @@ def is_32_bit(executable: Path) -> bool:
 
 
 def family(pid: int) -> list[int]:
-    """The process and its descendants, except for this process and its own."""
+    """The pid and its descendants, without kadvise itself and its children."""
     children = defaultdict(list)
     for entry in _PROC.glob("[0-9]*"):
         if (stat := _stat(entry.name)) and int(entry.name) != os.getpid():
@@ -64,7 +64,7 @@ def io_counters(pid: int) -> Counter[str]:
 
 
 def counters(pids: Iterable[int]) -> dict[str, float]:
-    """Totals so far. Those of children that have ended are in their parents'."""
+    """The processes' totals so far. A parent's figures include its children that have exited."""
     totals: dict[str, float] = defaultdict(float)
     for pid in pids:
         if not (stat := _stat(pid)):

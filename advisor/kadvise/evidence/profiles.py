@@ -69,7 +69,7 @@ def read_profile(path: Path, arch: str | None = None) -> Activity:
         else:
             workload = parse_profile(iter_lines(path), arch)
     except InputError as error:
-        if str(path) in str(error).split():  # the text layer names the file itself
+        if str(path) in str(error).split():  # errors from klab.core.textfile name the file already
             raise
         raise InputError(f"{path}: {error}", error.hint) from error
     return workload

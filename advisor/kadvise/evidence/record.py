@@ -21,11 +21,11 @@ from klab.errors import InputError
 Window = Callable[[Callable[[], None]], object]
 
 _POLL_SECONDS = 0.5
-# Naming a syscall costs far more than counting it, so a live service bears that only briefly.
+# Tracing which syscall is made costs far more than counting, so for a live service it stops after this many.
 _MOST_NAMED = 50_000
 _LEAST_SAMPLES = 50
 _NOT_EXECUTED = 126
-_SPARE_ATTEMPTS = 5  # for threads that end, which leave the list of processes as it was
+_SPARE_ATTEMPTS = 5  # retries for when a thread exits during attach, which leaves the pids unchanged
 # Where the kernel takes a 32-bit program's syscalls, on x86 and on arm64.
 _COMPAT_ENTRIES = [
     "do_fast_syscall_32",
@@ -38,7 +38,7 @@ _COMPAT_SHARE = 0.01
 
 
 class _Perf:
-    """The three perf observers, over one window."""
+    """Three perf processes that run together: stack samples, syscall names and event totals."""
 
     def __init__(self, stack: ExitStack, pids: Sequence[int], most_named: int | None = None) -> None:
         """perf gives up if a process ends while it attaches, so it is tried again on those that are left.
@@ -63,7 +63,7 @@ class _Perf:
         return self.stacks, self.names, self.totals
 
     def complete(self, workload: Activity, runs_32_bit: bool) -> None:
-        """Adds what was seen to the kernel's own accounting. Call it once the window has closed."""
+        """Adds perf's results to the figures from /proc. Call it after the perf processes have ended."""
         names, totals, stacks = self.names.workload, self.totals.workload, self.stacks.workload
         if totals and totals.cpu_seconds:
             share = workload.kernel_share
@@ -114,7 +114,9 @@ def record_process(pid: int, seconds: float, *, strace: bool = False) -> Recordi
 def record_during(
     pid: int, window: Window, *, strace: bool = False, most_named: int | None = None
 ) -> Recording:
-    """Records while `window` runs. It may call its argument now and then, in case the process ends.
+    """Records for as long as the function `window` runs.
+
+    `window` gets a callback that reads /proc. It should call it now and then, in case the process exits.
 
     With `strace`, where perf cannot trace, the window runs a second time under strace.
     """
@@ -160,14 +162,14 @@ def _usage_during(pid: int, window: Window) -> dict[str, float]:
     window(poll)
     poll()
     usage = {name: max(0, last[name] - first[name]) for name in first}
-    # A parent inherits the other counts of a child that ends, but not this one.
+    # /proc adds an exited child's faults and times to its parent's, but not its context switches.
     if usage["faults of ended children"]:
         del usage["switches"]
     return usage
 
 
 def _add_traced_window(workload: Activity, untraced: Mapping[str, float], pid: int, window: Window) -> None:
-    """strace gives the mix. A measure of work that tracing leaves alone scales it to the untraced window."""
+    """Runs `window` again under strace, and scales the syscall counts to the work of the untraced run."""
     with observers.strace_syscalls(procfs.family(pid)) as observation:
         traced = {} if observation.failure else _usage_during(pid, window)
     if not _add_straced(workload, observation):

@@ -51,7 +51,7 @@ def encode_recording(recording: Recording) -> bytes:
 
 
 def write_recording(recording: Recording, path: Path) -> None:
-    """For files of the project's own. A path that the user gave is claimed first."""
+    """Overwrites without checks, so use it only for the project's files. A user's path needs `claim_file`."""
     path.write_bytes(encode_recording(recording))
 
 

@@ -82,7 +82,7 @@ def _row(finding: Finding, report: Report) -> list[Inline]:
     offer = _shown_remedy(finding)
     change = offer.change
     if offer.kind == "config" and len(offer.settings) > 1:
-        # Of a choice, the option that comes on says the most.
+        # In a Kconfig choice, the option that is turned on is the most informative one to show.
         symbol, value = max(offer.settings.items(), key=lambda setting: setting[1] != "n")
         change = f"CONFIG_{symbol}={value} and {len(offer.settings) - 1} more"
     if estimate and offer.estimate != finding.estimate:
@@ -91,7 +91,7 @@ def _row(finding: Finding, report: Report) -> list[Inline]:
 
 
 def _shown_remedy(finding: Finding) -> Offer:
-    """The cheapest remedy; beside a figure, the cheapest that saves all of it."""
+    """The cheapest remedy. If the finding has an estimate, prefers one that saves all of it."""
     has_figure = bool(wording.estimate_label(finding.estimate))
     return min(finding.remedies, key=lambda offer: has_figure and offer.estimate != finding.estimate)
 

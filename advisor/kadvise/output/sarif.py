@@ -34,7 +34,7 @@ def sarif_document(reports: Sequence[Report], fail_on: str | None = None) -> dic
 
 
 def failure_document(error: InputError) -> dict[str, Any]:
-    """It has no list of results, since an empty one says that nothing was found."""
+    """The SARIF for a failed run. It omits `results`, since an empty list would mean nothing was found."""
     return _document([], {"error": [str(error)]})
 
 

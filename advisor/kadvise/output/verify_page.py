@@ -15,7 +15,7 @@ def _rules(trial: Experiment) -> list[str]:
 
 
 def _saved_percent(trial: Experiment, found: Verification) -> float | None:
-    """As a share of the workload's CPU time, which is what the advisor predicts."""
+    """The measured saving in percent of the workload's CPU time, the unit of the advisor's predictions."""
     share = found.kernel_share if found.baseline.headline == CYCLES else 1
     return -100 * trial.measured.change * share if trial.measured and share else None
 

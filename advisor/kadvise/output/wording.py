@@ -76,7 +76,7 @@ def dependence(finding: Finding) -> str | None:
 
 
 def published_figures(rule: Rule) -> list[str]:
-    """Each with the number of its source in `source_links`."""
+    """The rule's published figures, each with the number of its source in `source_links`."""
     if not rule.figure and not rule.cost:
         return ["No source gives a figure."]
     return [f"{figure.text} [{rule.references.index(figure.source) + 1}]" for figure in rule.figure]
@@ -92,5 +92,5 @@ def present(*items: str | None) -> list[str]:
 
 
 def joined(items: Iterable[str], separator: str = ", ") -> list[str]:
-    """One item of a field, or none."""
+    """The joined text as a one-item list for `Fields`, or an empty list if there is no text."""
     return present(separator.join(items))

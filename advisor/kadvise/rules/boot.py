@@ -59,7 +59,7 @@ class Reading(NamedTuple):
 
     # The values that it accepted, in order. The last is in force.
     values: tuple[str, ...] = ()
-    # The words that stay in force beside it.
+    # Values from the parameter's `adds` list, which accumulate instead of replacing each other.
     added: frozenset[str] = frozenset()
 
     @property
@@ -72,7 +72,7 @@ class Reading(NamedTuple):
 
 
 class BootLine:
-    """Answers None where it matters which kernel this is, and the input does not say."""
+    """A parsed boot line. Queries return None if the answer depends on unknown facts about the kernel."""
 
     def __init__(
         self,
@@ -160,7 +160,7 @@ def agreed(answers: Iterable[bool | None]) -> bool | None:
 
 
 def word_for(parser: Parameter, wanted: str) -> str | None:
-    """The word that a condition means by this value, or None where the parser never gives it."""
+    """The canonical form of a value in a condition, or None if the parser can never produce it."""
     if parser.type == "words":
         return wanted if wanted in (*parser.values, *parser.adds, *parser.also) else None
     return _value(parser, wanted, _NEWEST)

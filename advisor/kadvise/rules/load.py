@@ -1,4 +1,4 @@
-"""Reads rule files, and checks what only the files together can show."""
+"""Reads rule files, and checks the references within and between them."""
 
 import tomllib
 from collections.abc import Iterable
@@ -170,7 +170,7 @@ def _check_condition(rules: RuleSet, condition: Condition) -> None:
 
 
 def _check_kernel_tables(rules: RuleSet) -> None:
-    """[parameters] and [kconfig] describe a kernel, before anything is known of how it runs."""
+    """[parameters] and [kconfig] describe the built kernel, so they may not call boot() or the like."""
     conditions = [parser.when for parsers in rules.parameters.values() for parser in parsers]
     conditions += [
         part for entry in rules.kconfig.values() for part in (entry.needs, entry.selected_by) if part

@@ -21,7 +21,7 @@ _STAGE_OF_KIND: dict[Kind, Stage] = {
     "advice": "advice",
 }
 
-# Text ends up in fragments and scripts, where a line break would leave its comment.
+# Text is written into comments of fragments and scripts, so a line break would escape from the comment.
 Text = Annotated[str, Meta(pattern=r"\A[^\x00-\x1f\x7f-\x9f\u2028\u2029]+\Z")]
 Id = Annotated[str, Meta(pattern=r"\A[a-z0-9][a-z0-9._-]*\Z")]
 Symbol = Annotated[str, Meta(pattern=r"\A(?!CONFIG_)[A-Za-z0-9_]+\Z")]

@@ -25,7 +25,7 @@ def count(text: str) -> int:
 
 
 def decimal(text: str) -> float:
-    """The last point or comma is the decimal mark, so this is not for whole numbers with separators."""
+    """Parses a number whose last point or comma is the decimal mark. Use `count` for grouped integers."""
     *whole, fraction = re.split(r"[.,]", text)
     return float(f"{count(''.join(whole))}.{fraction}") if whole else count(text)
 

@@ -30,7 +30,7 @@ _COUNTER = re.compile(
 _TIME = re.compile(rf"\s*+({DECIMAL})(?:\s+\+-\s+{DECIMAL})?\s+seconds\s+(time elapsed|user|sys)")
 _TARGET = re.compile(r"counter stats for (process id|thread id)? ?'([^\s']+)( wide)?")
 _INTERVAL = re.compile(r'(?:\s*+|\{"interval" : )(\d{1,9}[.,]\d{9})[\s,;]')
-# With -A a line starts with its CPU; with --per-core and the like, with a place and its number of CPUs.
+# With -A a line starts with its CPU. With --per-core and the like, it starts with an id and a CPU count.
 _CPUS = re.compile(
     r"[\s,;]*+(?:summary[\s,;]++)?(?:cpu\d+|[sn]\d+[\w-]*[\s,;]++\d+(?=[\s,;]))"
     r'|.*"(?:cpu|core|die|socket|node)" :'
@@ -72,7 +72,8 @@ class _Run:
         self.close_interval()
         if not self.table:
             return dict(self.earlier_intervals)
-        # Nothing parts the -x or -j output of several runs, but then every counter repeats.
+        # -x and -j output has no separator between runs, so count the runs by how often every counter
+        # repeats.
         runs = 1 if self.target or self.interval_end else min(map(len, self.table.values()))
         return {event: value * runs for event, value in _totals(self.table).items()}
 
@@ -141,7 +142,7 @@ def _totals(readings: _Readings) -> dict[str, float]:
 
 
 def _of_both_modes(event: str, modes: dict[str, float]) -> float | None:
-    """None where the mode that has most of the count was left out."""
+    """The event's total over user and kernel mode. None if the mode in which it mostly occurs is missing."""
     if "" in modes:
         return modes[""]
     if event in _SWITCHES:
@@ -188,7 +189,10 @@ def _workload(run: _Run, of_processes: bool) -> Activity:
 
 
 def _may_be_whole_cpus(totals: dict[str, float], utilized: float | None) -> bool:
-    """Only the table names its target. But the clocks of whole CPUs keep a whole number of CPUs busy."""
+    """Guesses whether perf stat counted whole CPUs, since -x, -j and -I output does not name its target.
+
+    The clock of whole CPUs includes idle time, so "CPUs utilized" is then close to an integer.
+    """
     default_of_whole_cpus = "cpu-clock" in totals and "task-clock" not in totals
     if utilized is None:
         return default_of_whole_cpus

@@ -76,7 +76,7 @@ def _cells(line: str) -> list[str]:
 
 
 def _is_row(cells: list[str], columns: list[str]) -> bool:
-    """Tells rows, sound or not, from rules and from the traced program's own output."""
+    """Tells table rows, even malformed ones, from separator lines and the traced program's own output."""
     return sum(cell[0].isdigit() for cell in cells) >= max(1, len(columns) - 2)
 
 
