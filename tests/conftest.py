@@ -40,3 +40,8 @@ def lab_cache(tmp_path_factory):
 def debian_kernel():
     """scripts/setup --tests downloads it."""
     return max(Path(__file__).parents[1].glob(".venv/linux-image-*.deb"))
+
+
+def pytest_collection_modifyitems(items):
+    """The kernel builds take longest, so one worker starts on them while the others run the rest."""
+    items.sort(key=lambda item: item.path.name != "test_end_to_end.py")

@@ -1,4 +1,5 @@
 import os
+import re
 import subprocess
 
 import pytest
@@ -72,28 +73,28 @@ def tree(source):
 
 
 @pytest.mark.parametrize(
-    ("symbol", "wanted", "status", "culprits"),
+    ("symbol", "wanted", "reason"),
     [
-        ("TRACER", "n", "holds", []),
-        ("FAST", "y", "holds", []),
-        ("HOOKS", "n", "selected", ["TRACER"]),
-        ("HIDDEN", "n", "blocked", ["EXPERT"]),
-        ("FASTEST", "y", "blocked", ["EXPERT"]),
-        ("PROBE", "n", "no-prompt", []),
-        ("OLD_NAME", "y", "no-prompt", []),
-        ("SIZE", "9", "invalid", []),
-        ("TRACER", "5", "invalid", []),
-        ("NOWHERE", "y", "unknown", []),
+        ("TRACER", "n", "^$"),
+        ("FAST", "y", "^$"),
+        ("HOOKS", "n", "selected by TRACER"),
+        ("HIDDEN", "n", "only with EXPERT"),
+        ("FASTEST", "y", "only with EXPERT"),
+        ("PROBE", "n", "no prompt"),
+        ("OLD_NAME", "y", "an old name"),
+        ("SIZE", "9", "outside its range"),
+        ("TRACER", "5", "no value for an option of type bool"),
+        ("NOWHERE", "y", "no such option"),
     ],
 )
-def test_each_line_says_why(tree, symbol, wanted, status, culprits):
+def test_each_line_says_why(tree, symbol, wanted, reason):
     (line,) = tree.resolve({symbol: wanted}).lines
-    assert (line.status, line.culprits) == (status, culprits)
+    assert re.search(reason, line.reason)
 
 
 def test_choice_names_the_member_that_won(tree):
     line, _ = tree.resolve({"SLOW": "y", "FAST": "y"}).lines
-    assert (line.status, line.culprits) == ("choice", ["FAST"])
+    assert line.reason.endswith("falls on FAST")
 
 
 def test_collateral_changes_and_lines_that_vanish(tree):

@@ -57,7 +57,7 @@ def test_the_code_that_fills_an_entry_counts_but_its_comments_do_not(tmp_path):
         (tmp_path / name).write_text(f"def fill(folder):\n    {body}\n")
         return Cache(tmp_path).entry("step", {}, runpy.run_path(str(tmp_path / name))["fill"])
 
-    assert entry("a.py", "pass") == entry("b.py", "pass  # why") != entry("c.py", "folder.touch()")
+    assert entry("a.py", "pass") == entry("b.py", '"What."; pass  # why') != entry("c.py", "folder.touch()")
 
 
 def test_an_interrupted_step_keeps_its_log_and_starts_afresh(tmp_path):

@@ -45,4 +45,4 @@ def test_thin_lto_leaves_a_kept_static_function_its_name(output):
 
 
 def test_a_module_is_sampled(output):
-    assert "bbr_main" in read_profile(output).weights_by_name()
+    assert "bbr_main" in {function.name for function in read_profile(output).functions}

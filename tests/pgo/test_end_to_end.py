@@ -244,8 +244,12 @@ def perf_data(baseline, cache, bbr_workload):
     return Emulator(cache).record(Subject("baseline", baseline), job, ":", ":", "/tmp/perf.data") / RECORDING
 
 
+def weights(profile):
+    return Counter({function.name: function.weight for function in profile.functions})
+
+
 def hottest(profile, count):
-    return {name for name, _ in profile.weights_by_name().most_common(count)}
+    return {name for name, _ in weights(profile).most_common(count)}
 
 
 def test_a_recording_without_branch_stacks_is_imported_and_says_so(kpgo, perf_data, baseline, exact):
@@ -255,8 +259,8 @@ def test_a_recording_without_branch_stacks_is_imported_and_says_so(kpgo, perf_da
     assert "not checked" not in result.stderr
     sampled = read_profile(Path("data.kpgo"))
     # With KASLR left in, few samples would fall in the 3% of all functions that the load runs.
-    weights, ran = sampled.weights_by_name(), exact.weights_by_name()
-    assert sum(weight for name, weight in weights.items() if name in ran) > 0.6 * sampled.weight
+    ran = weights(exact)
+    assert sum(weight for name, weight in weights(sampled).items() if name in ran) > 0.6 * sampled.weight
     with Path("script").open("w") as text:
         subprocess.run(
             ["perf", "script", "-f", "-i", perf_data, "--show-mmap-events"], stdout=text, check=True

@@ -82,7 +82,9 @@ def test_merged_weights_do_not_depend_on_how_long_training_ran(kpgo, make_toy, m
     assert kpgo("merge", "a:3", "b", "-o", "both").exit_code == 0
     merged = read_profile(Path("both"))
     assert [(t.workload, t.share) for t in merged.trainings] == [("short", 0.75), ("long", 0.25)]
-    assert merged.weights_by_name()["seldom"] / merged.weight == pytest.approx(0.25, abs=0.001)
+    assert sum(f.weight for f in merged.functions if f.name == "seldom") / merged.weight == pytest.approx(
+        0.25, abs=0.001
+    )
     assert hot_share(toy.optimize(merged), merged.functions) > 0.9
 
 

@@ -1,19 +1,17 @@
 """What `make olddefconfig` would make of a fragment merged into a config, and why."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import kconfiglib
-from kconfiglib import AND, OR, expr_items, expr_str, expr_value, split_expr
+from kconfiglib import AND, OR, expr_str, expr_value, split_expr
 
 from kadvise.advice.dependencies import Outcome
 from kadvise.advice.kconfig_loader import TRANSITIONAL, load_kconfig
 from klab.core.versions import tree_version
 from klab.kernel.config import parse_config
-
-Status = Literal["holds", "selected", "blocked", "no-prompt", "choice", "invalid", "unknown"]
 
 _EXAMPLES = 5
 
@@ -23,14 +21,12 @@ class Line:
     symbol: str
     wanted: str
     value: str
-    status: Status
-    culprits: list[str] = field(default_factory=list)
-    reason: str = ""
+    reason: str  # why the symbol did not get the wanted value; empty if it did
     written: bool = True  # False where the resulting config leaves the symbol out
 
     @property
     def holds(self) -> bool:
-        return self.status == "holds"
+        return not self.reason
 
 
 @dataclass(frozen=True)
@@ -102,9 +98,9 @@ class KconfigTree:
     def _line(self, name: str, wanted: str, after: Mapping[str, str]) -> Line:
         symbol, value = self._defined(name), after.get(name, "n")
         if not symbol:
-            return Line(name, wanted, value, "unknown", [], "this tree has no such option", written=False)
-        status, culprits, reason = ("holds", [], "") if value == wanted else _obstacle(symbol, wanted)
-        return Line(name, wanted, value, status, culprits, reason, written=name in after)
+            return Line(name, wanted, value, "this tree has no such option", written=False)
+        reason = "" if value == wanted else _obstacle(symbol, wanted)
+        return Line(name, wanted, value, reason, written=name in after)
 
     def _differences(self, version: tuple[int, ...]) -> list[str]:
         notes = []
@@ -134,26 +130,17 @@ def _is_transitional(symbol: Any) -> bool:
     return any(node.prompt and node.prompt[0] == TRANSITIONAL for node in symbol.nodes)
 
 
-def _obstacle(symbol: Any, wanted: str) -> tuple[Status, list[str], str]:
+def _obstacle(symbol: Any, wanted: str) -> str:
     level = kconfiglib.STR_TO_TRI.get(wanted, 2)
     prompts = [node.prompt[1] for node in symbol.nodes if node.prompt]
     if _is_transitional(symbol):
-        return "no-prompt", [], "it is an old name, kept only to migrate configs"
+        return "it is an old name, kept only to migrate configs"
     if symbol.user_value is None:
-        return (
-            "invalid",
-            [],
-            f"{wanted} is no value for an option of type {kconfiglib.TYPE_TO_STR[symbol.orig_type]}",
-        )
+        return f"{wanted} is no value for an option of type {kconfiglib.TYPE_TO_STR[symbol.orig_type]}"
     if selectors := _selectors(symbol, level):
-        return (
-            "selected",
-            [s.name for s in selectors],
-            f"selected by {', '.join(map(_with_origin, selectors))}",
-        )
+        return f"selected by {', '.join(map(_with_origin, selectors))}"
     if not prompts:
-        active = [part for default in symbol.defaults if expr_value(default[1]) for part in default][:2]
-        return "no-prompt", _names(active), "it has no prompt, and follows other options"
+        return "it has no prompt, and follows other options"
     if symbol.visibility < max(level, 1) or (symbol.choice and not symbol.choice.visibility):
         unmet = [term for term in split_expr(prompts[0], AND) if expr_value(term) < max(level, 1)]
         # A member depends on its choice, whose own prompt holds the conditions.
@@ -165,10 +152,10 @@ def _obstacle(symbol: Any, wanted: str) -> tuple[Status, list[str], str]:
                 if t is not symbol.choice and not expr_value(t)
             ]
         needs = " and ".join(dict.fromkeys(map(expr_str, unmet)))
-        return "blocked", _names(unmet), f"it can be set only with {needs}"
+        return f"it can be set only with {needs}"
     if symbol.choice and (chosen := symbol.choice.selection):
-        return "choice", [chosen.name], f"it is one of a choice, which falls on {chosen.name}"
-    return "invalid", [], f"{wanted} is outside its range"
+        return f"it is one of a choice, which falls on {chosen.name}"
+    return f"{wanted} is outside its range"
 
 
 def _selectors(symbol: Any, above: int) -> list[Any]:
@@ -179,8 +166,3 @@ def _selectors(symbol: Any, above: int) -> list[Any]:
 def _with_origin(selector: Any) -> str:
     origins = ", ".join(origin.name for origin in _selectors(selector, 0)[:_EXAMPLES])
     return f"{selector.name} (itself selected by {origins})" if origins else str(selector.name)
-
-
-def _names(expressions: list[Any]) -> list[str]:
-    items = {item for expression in expressions for item in expr_items(expression)}
-    return sorted(item.name for item in items if isinstance(item, kconfiglib.Symbol) and item.nodes)

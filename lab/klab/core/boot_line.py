@@ -29,10 +29,5 @@ def parse_argument(word: str) -> tuple[str, str | None]:
     return name.replace("-", "_"), _unquoted(value) if equals else None
 
 
-def parse_boot_line(line: str) -> list[tuple[str, str | None]]:
-    """The names and values of the kernel's own arguments, in order."""
-    return list(map(parse_argument, split_at_init(line)[0]))
-
-
 def _unquoted(text: str) -> str:
     return text[1:].removesuffix('"') if text.startswith('"') else text

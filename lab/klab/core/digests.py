@@ -39,5 +39,9 @@ def _digest_of(value: Any) -> str:
 
 @cache
 def _code_digest(file: str) -> str:
-    """Hashes the parsed source, so that editing a `#` comment does not invalidate cached builds."""
-    return hashlib.sha256(ast.unparse(ast.parse(Path(file).read_bytes())).encode()).hexdigest()
+    """Leaves out comments and docstrings, so that editing one does not invalidate cached builds."""
+    tree = ast.parse(Path(file).read_bytes())
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef) and ast.get_docstring(node):
+            del node.body[0]
+    return hashlib.sha256(ast.dump(tree).encode()).hexdigest()

@@ -112,14 +112,14 @@ def symbol_names(given: Iterable[str]) -> frozenset[str]:
 
 def _run_kconfig(kbuild: Kbuild, target: str, given: str, product: str = ".config") -> Path:
     def run(folder: Path) -> None:
-        objects = folder / "objects"
-        objects.mkdir()
-        (objects / ".config").write_text(given)
-        with progress.step(f"Configuring ({target})"):
+        # The object folder is shared, because compiling Kconfig's own program takes longer than running it.
+        workspace = kbuild.cache.workspace("objects", {**kbuild.recipe(), "for": "Kconfig", "tree": tree})
+        with workspace as objects, progress.step(f"Configuring ({target})"):
+            (objects / ".config").write_text(given)
             kbuild.make(objects, [target], folder / "configure.log")
-        (objects / product).rename(folder / "config")
-        shutil.rmtree(objects)
+            (objects / product).rename(folder / "config")
 
+    tree = str(kbuild.source.tree)
     probed = [*_PROBED_TOOLS, kbuild.toolchain.linker]
     recipe = {
         **kbuild.recipe(),

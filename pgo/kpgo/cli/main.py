@@ -137,7 +137,7 @@ def package(folder: Path, formats: tuple[str, ...], source: Path | None) -> None
     "--output", "-o", type=_OUTPUT_FOLDER, default="kpgo-export", show_default=True, help="A new folder."
 )
 def export_(folder: Path, output: Path) -> None:
-    """Write a build's profile with what plain make needs, and glue for Debian, Fedora and Arch."""
+    """Write a build's profile with what plain make needs, and recipes for Debian, Fedora and Arch."""
     from kpgo.ship.export import export
     from kpgo.ship.output import Built
 

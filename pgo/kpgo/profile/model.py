@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-from collections import Counter
 from typing import Annotated, Literal
 
 import msgspec
@@ -100,12 +99,6 @@ class Profile(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def weight(self) -> int:
         return sum(function.weight for function in self.functions)
-
-    def weights_by_name(self) -> Counter[str]:
-        weights: Counter[str] = Counter()
-        for function in self.functions:
-            weights[function.name] += function.weight
-        return weights
 
 
 class ProfileRecord(msgspec.Struct, frozen=True, kw_only=True):

@@ -26,14 +26,14 @@ def export(built: Built, destination: Path) -> Path:
     def fill(folder: Path) -> None:
         shutil.copytree(built.profile_folder, folder, dirs_exist_ok=True)
         write_checksums(folder)  # before the packaging files are added, since users may edit those
-        _add_glue(built, folder)
+        _add_recipes(built, folder)
 
     if destination.resolve().is_relative_to(built.profile_folder.resolve()):
         raise InputError(f"{destination} is inside the profile that it would copy", "choose another --output")
     return claim_folder(destination).write(fill)
 
 
-def _add_glue(built: Built, folder: Path) -> None:
+def _add_recipes(built: Built, folder: Path) -> None:
     shutil.copy(SCRIPTS / "configure", folder)
     shutil.copyfile(built.optimized.folder / "config", folder / "validated.config")
     before, after = built.without_advice.config(), built.optimized.config()

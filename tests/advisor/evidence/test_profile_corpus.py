@@ -7,7 +7,7 @@ import pytest
 
 from kadvise.evidence.profiles import read_profile
 from kadvise.evidence.system import read_audit_rules, read_cmdline, read_vulnerabilities
-from klab.core.boot_line import parse_boot_line
+from klab.core.boot_line import boot_words, parse_argument
 from klab.errors import InputError
 
 CORPUS = Path(__file__).parents[4] / "shared/corpus/profiles"
@@ -70,7 +70,7 @@ def test_folded():
 
 def test_boot_lines():
     for path, row in expected("cmdline", "cmdline-dmesg"):
-        parameters = dict(parse_boot_line(read_cmdline(path).cmdline))
+        parameters = dict(map(parse_argument, boot_words(read_cmdline(path).cmdline)))
         assert ("nopti" in parameters) == row["pti"].startswith("off")
         for name in row.keys() & {"spectre_v2", "audit", "iommu"}:
             assert parameters.get(name, "not given") == row[name]

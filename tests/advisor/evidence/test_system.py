@@ -11,7 +11,7 @@ from kadvise.evidence.model import System
 from kadvise.evidence.redact import redacted
 from kadvise.evidence.sysctl import parse_sysctls
 from kadvise.evidence.system import read_vulnerabilities
-from klab.core.boot_line import parse_boot_line
+from klab.core.boot_line import parse_argument, split_at_init
 from klab.core.resources import RULES
 from klab.errors import InputError
 
@@ -28,6 +28,10 @@ AUDIT = """\
 -w /etc/sudoers.d/ -p wa
 -a always,exclude -F msgtype=CWD
 """
+
+
+def parse_boot_line(line):
+    return list(map(parse_argument, split_at_init(line)[0]))
 
 
 def test_boot_line_is_split_as_the_kernel_splits_it():

@@ -42,7 +42,7 @@ def flame_graph(before: Stacks, after: Stacks) -> str:
             node.width += max(before.get(path, 0), after.get(path, 0))
     frames = list(_frames("all", root, 0, 0, WIDTH / root.width))
     templates = Environment(
-        loader=PackageLoader("klab.reports", "."), autoescape=True, undefined=StrictUndefined
+        loader=PackageLoader("klab.analysis.reports", "."), autoescape=True, undefined=StrictUndefined
     )
     rows = max(frame.depth for frame in frames) + 1
     return templates.get_template("flame.svg.j2").render(frames=frames, width=WIDTH, row=ROW, rows=rows)
