@@ -22,6 +22,7 @@ SYMBOLS_OF_OTHER_VERSIONS = {
     *("HARDENED_USERCOPY_DEFAULT_ON", "KSTACK_ERASE", "PREEMPT_LAZY"),
     *("KSTACK_ERASE_RUNTIME_DISABLE", "MITIGATION_GDS_FORCE", "NO_HZ_FULL_ALL", "RCU_NOCB_CPU_ALL"),
     *("RCU_NOCB_CPU_NONE", "ARCH_HAS_CPU_ATTACK_VECTORS", "ARCH_HAS_PREEMPT_LAZY"),
+    *("DEBUG_ATOMIC", "DEBUG_VFS"),
 }
 # In neither tree nor any of those configs, and so looked up by name in other sources.
 LOOKED_UP_SYMBOLS = {
@@ -29,13 +30,16 @@ LOOKED_UP_SYMBOLS = {
     "CFI",
     "GCC_PLUGIN_RANDSTRUCT_PERFORMANCE",
     "KMALLOC_PARTITION_CACHES",
+    "RSEQ_DEBUG_DEFAULT_ENABLE",
+    "RSEQ_STATS",
 }
 LOOKED_UP_PARAMETERS = {
     *("nodelayacct", "mitigations=no_cross_thread"),
+    *("mitigations=auto,no_user_kernel,no_user_user", "rseq_debug", "rseq_debug=0"),
     *(f"mitigations=no_{vector}" for vector in ("user_kernel", "user_user", "guest_host", "guest_guest")),
 }
 LOOKED_UP_FUNCTIONS = {"__x86_return_skl", "context_tracking_user_*", "write_ibpb", "__account_obj_stock"}
-LOOKED_UP_FUNCTIONS |= {"mem_cgroup_sk_*charge", "__sanitizer_cov_stack_depth"}
+LOOKED_UP_FUNCTIONS |= {"mem_cgroup_sk_*charge", "__sanitizer_cov_stack_depth", "__rseq_debug_syscall_return"}
 
 SOURCE_FOLDERS = (
     *("kernel", "mm", "lib", "security", "net/core", "drivers/iommu", "drivers/clocksource"),
@@ -124,7 +128,8 @@ def test_remedies_set_only_symbols_that_have_a_prompt(trees):
 
     symbols = {symbol for _, remedy in REMEDIES for symbol in remedy.config}
     lost_its_prompt = {"GCC_PLUGIN_RANDSTRUCT"}
-    assert in_no_tree(trees, symbols, has_prompt) - SYMBOLS_OF_OTHER_VERSIONS == lost_its_prompt
+    newer = {"RSEQ_DEBUG_DEFAULT_ENABLE", "RSEQ_STATS"}
+    assert in_no_tree(trees, symbols, has_prompt) - SYMBOLS_OF_OTHER_VERSIONS == lost_its_prompt | newer
 
 
 def test_boot_parameters_exist_and_take_these_values(trees):

@@ -29,7 +29,7 @@ _BOOT_PARAMETER = re.compile(
     r"|numa\w*|preempt|threadirqs|isolcpus|irqaffinity|rcu\w*(?:\.\w+)?|skew_tick|highres|nmi_watchdog|tsc"
     r"|clocksource|(?:intel_|amd_)?iommu(?:\.\w+)?|swiotlb|mem_encrypt|idle|(?:intel_idle|processor|cpuidle"
     r"|cpufreq|workqueue)\.\w+|(?:intel|amd)_pstate|split_lock_detect|pcie_aspm(?:\.policy)?|maxcpus|nr_cpus"
-    r"|clearcpuid|sysctl\.(?:vm\.\w+|kernel\.(?:numa_|sched_|nmi_|watchdog|task_delay|split_lock)\w*)"
+    r"|clearcpuid|rseq_debug|sysctl\.(?:vm\.\w+|kernel\.(?:numa_|sched_|nmi_|watchdog|task_delay|split_lock)\w*)"
 )
 # What klab adds to a boot line, and the commonest words of any other. They say nothing of tuning.
 _ROUTINE_PARAMETER = re.compile(
