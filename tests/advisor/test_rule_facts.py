@@ -40,13 +40,22 @@ LOOKED_UP_PARAMETERS = {
 }
 LOOKED_UP_FUNCTIONS = {"__x86_return_skl", "context_tracking_user_*", "write_ibpb", "__account_obj_stock"}
 LOOKED_UP_FUNCTIONS |= {"mem_cgroup_sk_*charge", "__sanitizer_cov_stack_depth", "__rseq_debug_syscall_return"}
+# SYSCALL_DEFINE makes these names.
+LOOKED_UP_FUNCTIONS |= {"*sys_clock_gettime", "*sys_gettimeofday"}
 
 SOURCE_FOLDERS = (
     *("kernel", "mm", "lib", "security", "net/core", "drivers/iommu", "drivers/clocksource"),
     *("drivers/cpufreq", "drivers/pci/pcie", "arch/x86", "arch/arm64/kernel", "arch/arm64/mm"),
     *("arch/powerpc/kernel", "arch/s390/kernel"),
 )
-SOURCE_FILES = ("fs/userfaultfd.c", "drivers/base/cpu.c")
+SOURCE_FILES = (
+    *("fs/userfaultfd.c", "drivers/base/cpu.c", "virt/kvm/kvm_main.c", "fs/sync.c", "fs/fs-writeback.c"),
+    *("fs/ext4/fsync.c", "fs/xfs/xfs_file.c", "fs/btrfs/file.c", "net/netfilter/nf_tables_core.c"),
+    *(f"net/netfilter/nf_conntrack_{name}.c" for name in ("core", "proto", "proto_tcp")),
+    *(f"net/ipv4/{name}.c" for name in ("tcp", "tcp_input", "tcp_ipv4", "tcp_minisocks")),
+    *("net/ipv4/inet_connection_sock.c", "net/ipv4/inet_hashtables.c"),
+    *("net/ipv4/netfilter/ip_tables.c", "net/ipv6/netfilter/ip6_tables.c"),
+)
 
 
 class Tree:

@@ -10,6 +10,7 @@ KNOBS = {
     "thp_enabled": f"{_THP}/enabled",
     "thp_defrag": f"{_THP}/defrag",
     "thp_shmem_enabled": f"{_THP}/shmem_enabled",
+    "thp_64k_enabled": f"{_THP}/hugepages-64kB/enabled",
     "fault_around_bytes": "kernel/debug/fault_around_bytes",
     "ksm_run": "kernel/mm/ksm/run",
     "lru_gen_enabled": "kernel/mm/lru_gen/enabled",
@@ -29,6 +30,9 @@ KNOBS = {
     "selinux_enforce": "fs/selinux/enforce",
     "iommu_domain": "kernel/iommu_groups/*/type",
     "current_tracer": "kernel/tracing/current_tracer",
+    "kvm_halt_poll_ns": "module/kvm/parameters/halt_poll_ns",
+    # Only a container sees this file: its own cgroup is the root of what it has mounted.
+    "cgroup_cpu_max": "fs/cgroup/cpu.max",
 }
 
 
