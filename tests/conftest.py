@@ -42,6 +42,10 @@ def debian_kernel():
     return max(Path(__file__).parents[1].glob(".venv/linux-image-*.deb"))
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """The kernel builds take longest, so one worker starts on them while the others run the rest."""
+    for item in items:
+        if {"kernel_tree", "kernel_tree_6_1", "kbuild", "debian_kernel"}.intersection(item.fixturenames):
+            item.add_marker("kernel")
+    # The kernel builds take longest, so one worker starts on them while the others run the rest.
     items.sort(key=lambda item: item.path.name != "test_end_to_end.py")

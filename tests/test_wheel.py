@@ -31,9 +31,9 @@ def test_the_commands_run_from_a_wheel(tmp_path):
     assert "getpid" in run("klab", "run", "--machine=local", "--workload=lebench", "--test=getpid")
     assert run("kpgo-cc", "echo", "wrapped") == "wrapped\n"
     shipped = {
-        "kpgo/templates/report.html",
+        "klab/pages/page.html.j2",
         "klab/data/guest/init",
-        "klab/reports/flame.svg.j2",
+        "klab/analysis/reports/flame.svg.j2",
         "klab/data/native/tracer.c",
     }
     assert shipped <= set(zipfile.ZipFile(wheel).namelist())

@@ -10,7 +10,7 @@ import click
 from kadvise.advice import gate
 from kadvise.advice.advisor import Advisor, read_profiles
 from kadvise.evidence.merge import merge_workloads
-from kadvise.evidence.stored import encode_recording
+from kadvise.evidence.stored import encode_recording, workload_names
 from kadvise.output import json
 from kadvise.output.check_page import check_page
 from kadvise.output.compare_page import diff_page, matrix_page
@@ -24,6 +24,11 @@ from klab.core.outputs import Contents, claim_file, claim_folder, numbered, path
 from klab.errors import InputError
 from klab.kernel.config import ARCHES
 from klab.pages.write import print_page
+lazy from kadvise.advice.verify import verify_rules
+lazy from kadvise.evidence.record import record_command, record_process
+lazy from kadvise.evidence.summary import summarize
+lazy from kadvise.output.sarif import failure_document, sarif_document
+lazy from kadvise.output.verify_page import verify_document, verify_page
 
 _FILE = click.Path(path_type=Path, allow_dash=True, dir_okay=False)
 _FOLDER = click.Path(path_type=Path, file_okay=False)
@@ -95,15 +100,11 @@ def check(
         reports = [advisor.check(config) for config in configs] or [advisor.check()]
     except InputError as error:
         if output_format == "sarif":
-            from kadvise.output.sarif import failure_document
-
             _print_json(failure_document(error))
         raise
     detailed = show_all or output_format != "text"
     match output_format, reports:
         case "sarif", _:
-            from kadvise.output.sarif import sarif_document
-
             _print_json(sarif_document(reports, fail_on))
         case "json", [report]:
             _print_json(json.report_document(report))
@@ -174,10 +175,6 @@ def verify(config: Path, only: tuple[str, ...], no_rebuild: bool, output_format:
 
     CONFIG is built and booted; a kernel that is already built can stand in for it. Nothing of yours changes.
     """
-    from kadvise.advice.verify import verify_rules
-    from kadvise.evidence.stored import workload_names
-    from kadvise.output.verify_page import verify_document, verify_page
-
     bench = lab.bench_from(options)
     if sum(len(job.measurement_names) for job in bench.jobs) != 1:
         raise InputError("verify takes one --workload or --command", "for lebench, give one --test")
@@ -229,8 +226,6 @@ def list_rules(rule_files: tuple[Path, ...], output_format: str, show_all: bool)
 @lab.format_option()
 def profile(files: tuple[Path, ...], arch: str | None, output_format: str) -> None:
     """Show what was understood of a profile."""
-    from kadvise.evidence.summary import summarize
-
     workload = merge_workloads(read_profiles(files, arch))
     if output_format == "json":
         _print_json(summarize(workload))
@@ -261,8 +256,6 @@ def record(
     command: tuple[str, ...], pid: int | None, duration: float, strace: bool, output: Path | None
 ) -> None:
     """Record a workload and the system's state in one file."""
-    from kadvise.evidence.record import record_command, record_process
-
     if bool(pid) == bool(command):
         raise click.UsageError("give either --pid or a command after --")
     unused = (path for path in numbered(Path("kadvise-recording.json")) if not os.path.lexists(path))

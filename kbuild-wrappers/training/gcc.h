@@ -3,8 +3,8 @@
 #include "dump.h"
 #include "records.h"
 
-#if __GNUC__ > 15
-#error "kpgo knows the counters of GCC 12 to 15"
+#if __GNUC__ > 16
+#error "kpgo knows the counters of GCC 12 to 16"
 #endif
 
 enum { KPGO_KINDS = 8 + (__GNUC__ >= 14) + (__GNUC__ >= 15), KPGO_WORDS_PER_SITE = 3 };

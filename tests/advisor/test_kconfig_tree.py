@@ -131,6 +131,7 @@ def test_wrong_trees_are_refused(source, tmp_path):
         KconfigTree(source, CONFIG, "arm64")
 
 
+@pytest.mark.kernel
 @pytest.mark.parametrize("fixture", ["kernel_tree", "kernel_tree_6_1"])
 def test_agrees_with_olddefconfig(request, fixture, tmp_path):
     source = request.getfixturevalue(fixture)

@@ -1,5 +1,6 @@
 import json
 import os
+import time
 from pathlib import Path
 
 import pytest
@@ -57,3 +58,20 @@ def saved(tmp_path):
         return f"{name}.json"
 
     return write
+
+
+@pytest.fixture
+def has_ended():
+    """Waits up to a minute for a process that is not our child."""
+
+    def wait(pid):
+        for _ in range(1200):
+            try:
+                if Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2].startswith("Z"):
+                    return True
+            except FileNotFoundError, ProcessLookupError:
+                return True
+            time.sleep(0.05)
+        return False
+
+    return wait

@@ -1,7 +1,5 @@
 """SIGINT to a command's own process, and not to its group, ends it and all that it has started."""
 
-import os
-import select
 import signal
 import subprocess
 import sys
@@ -42,7 +40,7 @@ main()
         ("pool.map", "wait_for_lock", 2),
     ],
 )
-def test_an_interrupt_reaches_every_thread_and_every_descendant(tmp_path, mapper, work, threads):
+def test_an_interrupt_reaches_every_thread_and_every_descendant(tmp_path, has_ended, mapper, work, threads):
     (tmp_path / "program.py").write_text(PROGRAM.format(mapper=mapper, work=work, threads=threads))
     with subprocess.Popen(
         [sys.executable, "program.py"],
@@ -55,11 +53,11 @@ def test_an_interrupt_reaches_every_thread_and_every_descendant(tmp_path, mapper
             while not (tmp_path / "pid").exists():
                 assert command.poll() is None
                 time.sleep(0.05)
-            grandchild = os.pidfd_open(int((tmp_path / "pid").read_text()))
+            grandchild = int((tmp_path / "pid").read_text())
             command.send_signal(signal.SIGINT)
             errors = command.communicate(timeout=120)[1]
         finally:
             command.kill()
     assert (command.returncode, errors.splitlines()[-1]) == (130, "interrupted")
     assert "Traceback" not in errors
-    assert select.select([grandchild], [], [], 120)[0] == [grandchild]
+    assert has_ended(grandchild)

@@ -1,5 +1,3 @@
-import os
-import select
 import subprocess
 import sys
 import time
@@ -24,15 +22,15 @@ def test_an_outer_make_does_not_leak_in(monkeypatch):
     assert process.output_of(["sh", "-c", 'echo "$MAKEFLAGS|$KCFLAGS"']) == "|-DKEPT\n"
 
 
-def test_a_child_dies_even_when_we_are_killed(tmp_path):
+def test_a_child_dies_even_when_we_are_killed(tmp_path, has_ended):
     script = (
         "from pathlib import Path; from klab.core import process;"
-        "process.run(['sh', '-c', 'echo $$ >new; mv new pid; exec sleep 60'], Path('log'))"
+        "process.run(['sh', '-c', 'echo $$ >new; mv new pid; exec sleep 900'], Path('log'))"
     )
     parent = subprocess.Popen([sys.executable, "-c", script], cwd=tmp_path)
     while not (tmp_path / "pid").exists():
         time.sleep(0.05)
-    child = os.pidfd_open(int((tmp_path / "pid").read_text()))
+    child = int((tmp_path / "pid").read_text())
     parent.kill()
     parent.wait()
-    assert select.select([child], [], [], 30)[0] == [child]
+    assert has_ended(child)

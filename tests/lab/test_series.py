@@ -12,6 +12,7 @@ from klab.kernel.config import parse_config
 NOTHING = Subject("", None)
 
 
+@pytest.mark.kernel
 def test_an_option_and_its_consequences_are_one_step():
     builder = Builder(Cache.default(), base="tinyconfig")
     before = builder.configured(parse_config("CONFIG_64BIT=y", "test"))

@@ -53,7 +53,7 @@ def test_a_path_that_a_makefile_would_run_is_not_given_to_one(tree, cache):
 def test_a_tarball_is_unpacked(tree, cache, tmp_path, flat):
     contents = ["-C", tree, "."] if flat else ["-C", tmp_path, tree.name]
     subprocess.run(["tar", "-czf", tmp_path / "linux.tgz", *contents], check=True)
-    assert open_source(tmp_path / "linux.tgz", cache).version == "6.12.3"
+    assert open_source(tmp_path / "linux.tgz", cache).version == (6, 12, 3)
 
 
 def test_what_is_no_source_is_refused(tree, cache):

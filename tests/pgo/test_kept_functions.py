@@ -66,7 +66,7 @@ class Kernels:
         linker, inputs = variant.variables.get("LD", "ld"), [f"{unit}.o" for unit in units]
         (objects / ".config").touch()
         (objects / "arch/x86/kernel").mkdir(parents=True)
-        (objects / "arch/x86/kernel/vmlinux.lds").write_text("SECTIONS { .text : { *(.text .text.*) } }")
+        (objects / "arch/x86/kernel/vmlinux.lds").write_text("SECTIONS { .text : { *(.text .text.fixup) } }")
         last = ["--script=./arch/x86/kernel/vmlinux.lds", "--defsym=outside=0x9000", "-e0", "vmlinux.o"]
         for arguments in ["-r", "-o", "vmlinux.o", *inputs], [*last, "-o", "vmlinux"]:
             command = [*shlex.split(linker), *arguments]

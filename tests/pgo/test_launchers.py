@@ -51,7 +51,12 @@ def distcc_settings(tmp_path):
                     if probe.connect_ex(("127.0.0.1", port)) == 0:
                         break
                 time.sleep(0.1)
-            yield {"DISTCC_HOSTS": f"127.0.0.1:{port}", "DISTCC_DIR": str(tmp_path)}
+            # distcc would otherwise replace gcc with x86_64-linux-gnu-gcc, which may be another release.
+            yield {
+                "DISTCC_HOSTS": f"127.0.0.1:{port}",
+                "DISTCC_DIR": str(tmp_path),
+                "DISTCC_NO_REWRITE_CROSS": "1",
+            }
         finally:
             server.terminate()
 

@@ -54,7 +54,7 @@ class FakeMachine(Machine):
         def boot(folder, seed):
             code = subprocess.check_output(["objdump", "--disassemble=serve", kernel.vmlinux], text=True)
             first, *_, last = (int(at, 16) for at in re.findall(r"^(\w+):\t.*\t", code, re.MULTILINE))
-            trace = {"blocks": [(first, last, 100_000)], "edges": []}
+            trace = {"blocks": [(first, last, 100_000)], "edges": [(last, first, 100_000)]}
             (folder / "trace.json").write_text(json.dumps(trace))
             for name in CONSOLE, MODULES, MODULE_SYMBOLS:
                 (folder / name).touch()
@@ -92,7 +92,7 @@ def tree(tmp_path):
 
 @pytest.fixture
 def run(kpgo, tree, monkeypatch):
-    for module in "kpgo.cli.building", "kpgo.cli.training", "klab.machines.emulator":
+    for module in "kpgo.cli.building", "kpgo.cli.training", "kpgo.cli.main":
         monkeypatch.setattr(f"{module}.Emulator", FakeMachine)
 
     def run(command, *options, status=0):

@@ -164,7 +164,7 @@ def flipped(data):
         (lambda text: flipped(gzip.compress(text)), "cannot read"),
         (lambda text: text[:-40], "is damaged"),
         (lambda text: b"perf.data, perhaps", "is not a kpgo profile"),
-        (lambda text: text.replace(b'"kpgo_profile": 1', b'"kpgo_profile": 2'), "format version 2"),
+        (lambda text: text.replace(b'"kpgo_profile": 1', b'"kpgo_profile": 3'), "format version 3"),
         (lambda text: text.replace(b'"kernel/work"', b'"../../work"'), "is damaged"),
         (lambda text: text.replace(b'"gcc"', b'"autofdo"'), "has no counts for --method autofdo"),
         (lambda text: text.replace(b"12.2.0", b"9.3.0"), "is from another compiler: gcc"),

@@ -16,6 +16,9 @@ from kadvise.rules.load import load_rules, require_known
 from klab.core.versions import parse_version
 from klab.errors import InputError
 from klab.kernel.config import ARCH_OF_NAME, KernelConfig, parse_config, read_config
+lazy from kadvise.evidence import system
+lazy from kadvise.evidence.live import read_live_system
+lazy from kadvise.evidence.profiles import read_profile
 
 File = str | PathLike[str]
 _NO_CONFIG = "The system's kernel config was not found, so most rules are unknown. Name it as an argument."
@@ -55,8 +58,6 @@ class Advisor:
         self._given = _read_system(cmdline, vulnerabilities, list(sysctls), audit_rules)
         self._running = System()
         if live:
-            from kadvise.evidence.live import read_live_system
-
             self._running = read_live_system()
         self._live = live
 
@@ -112,8 +113,6 @@ class Advisor:
 def read_profiles(paths: Sequence[File], arch: str | None) -> list[Activity]:
     if not paths:
         return []
-    from kadvise.evidence.profiles import read_profile
-
     return [read_profile(Path(path), arch) for path in paths]
 
 
@@ -122,8 +121,6 @@ def _read_system(
 ) -> list[System]:
     if not (cmdline or vulnerabilities or sysctls or audit_rules):
         return []
-    from kadvise.evidence import system
-
     readers = [
         (system.read_cmdline, cmdline),
         (system.read_vulnerabilities, vulnerabilities),

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Callable, Iterable
 from fnmatch import fnmatchcase
-from typing import TypeVar
 
 from kadvise.evidence.knobs import KNOBS
 from kadvise.evidence.model import Activity, System
@@ -14,7 +13,6 @@ from klab.core.versions import parse_version
 from klab.kernel.config import KernelConfig
 from klab.kernel.quirks import SYSCTLS_ON_BOOT_LINE
 
-_Value = TypeVar("_Value")
 _QUOTED_LENGTH = 200
 
 
@@ -201,7 +199,7 @@ class Facts:
         self._report({True: "yes", False: "no", None: None}[answer], f"{claim}: ", wanted)
         return answer
 
-    def _report(self, value: _Value, label: str, wanted: str) -> _Value:
+    def _report[Value](self, value: Value, label: str, wanted: str) -> Value:
         if value is None:
             self.missing.append(wanted)
         else:

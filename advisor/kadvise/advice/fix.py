@@ -4,7 +4,6 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from kadvise.advice.dependencies import known_outcome
 from kadvise.advice.facts import Facts
@@ -16,9 +15,7 @@ from kadvise.rules.model import Kind, Rule, Stage, Tradeoff
 from klab.core.boot_line import parse_argument
 from klab.errors import InputError
 from klab.kernel.config import KernelConfig, format_config
-
-if TYPE_CHECKING:
-    from kadvise.advice.kconfig_tree import KconfigTree
+lazy from kadvise.advice.kconfig_tree import KconfigTree
 
 CLASSES: dict[str, Tradeoff] = {"features": "feature", "hardening": "hardening", "mitigations": "mitigation"}
 # A user may apply the run-time, boot-line or rebuild changes alone, or all of them together.
@@ -209,7 +206,7 @@ def _clash(taken: Mapping[str, str], offer: Offer, rules: RuleSet) -> str | None
     return min((name for name, value in wanted.items() if earlier.get(name, value) != value), default=None)
 
 
-def _add_collateral(fix: Fix, tree: "KconfigTree", config: KernelConfig) -> None:
+def _add_collateral(fix: Fix, tree: KconfigTree, config: KernelConfig) -> None:
     resolution = tree.resolve(fix.settings("config"))
     fix.notes += resolution.notes
     fix.collateral = {change.symbol: (change.before, change.after) for change in resolution.collateral}
@@ -222,9 +219,7 @@ def _add_collateral(fix: Fix, tree: "KconfigTree", config: KernelConfig) -> None
                 step.settings.pop(line.symbol, None)
 
 
-def _load_tree(source: Path, facts: Facts) -> "KconfigTree":
-    from kadvise.advice.kconfig_tree import KconfigTree
-
+def _load_tree(source: Path, facts: Facts) -> KconfigTree:
     if not facts.config.arch:
         raise InputError(f"{facts.config.name} does not say its architecture", hint="give it with --arch")
     return KconfigTree(source, format_config(facts.config.values), facts.config.arch)

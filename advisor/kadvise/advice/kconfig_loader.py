@@ -128,9 +128,7 @@ def _weaken_imply(kconfig: Kconfig) -> None:
 def _tool_variables(config: KernelConfig, triple: str) -> dict[str, str]:
     """As Kbuild would set them, for the installed compiler that is nearest to the config's own."""
     gcc_release, clang_release = (_number(config, f"{name}_VERSION") // 10000 for name in ("GCC", "CLANG"))
-    gcc = Toolchain.nearest("gcc", gcc_release, f"{triple}-")
-    if not gcc and triple.startswith(os.uname().machine):
-        gcc = Toolchain.nearest("gcc", gcc_release)
+    gcc = Toolchain.nearest("gcc", gcc_release, "" if triple.startswith(os.uname().machine) else f"{triple}-")
     clang = Toolchain.nearest("clang", clang_release)
     if not (toolchain := (clang or gcc) if config.enabled("CC_IS_CLANG") else (gcc or clang)):
         raise InputError(f"Kconfig needs a compiler for {triple}", "on Debian: apt install clang lld llvm")

@@ -95,5 +95,5 @@ def _audit() -> Audit | None:
         )
         switch = "-e 0\n" if re.search(r"enabled[ =]0", status) else ""
         return parse_audit_rules(switch + rules, of_this_system=True).audit
-    except (subprocess.SubprocessError, InputError):
+    except subprocess.SubprocessError, InputError:
         return None

@@ -13,6 +13,7 @@ from kadvise.evidence.syscalls import mostly_numbers
 from kadvise.evidence.traits import with_facts
 from klab.core.textfile import iter_lines
 from klab.errors import InputError
+lazy from kadvise.evidence.perf import read_perf_data
 
 Reader = Callable[[Iterable[str], str], Activity]
 
@@ -63,8 +64,6 @@ def read_profile(path: Path, arch: str | None = None) -> Activity:
     arch = arch or ""
     try:
         if _is_perf_data(path):
-            from kadvise.evidence.perf import read_perf_data
-
             workload = read_perf_data(path, arch)
         else:
             workload = parse_profile(iter_lines(path), arch)

@@ -2,11 +2,10 @@
 
 from collections.abc import Collection, Iterable
 from functools import cache
-from typing import TypeVar
+
+lazy import system_calls
 
 from kadvise.evidence.model import Syscall
-
-_Number = TypeVar("_Number", int, float)
 
 _TABLE_OF_ARCH = {
     "aarch64": "arm64",
@@ -60,15 +59,13 @@ def sum_syscalls(rows: Iterable[tuple[str, Syscall]]) -> dict[str, Syscall]:
     return table
 
 
-def sum_known(*values: _Number | None) -> _Number | None:
+def sum_known[Number: (int, float)](*values: Number | None) -> Number | None:
     known = [value for value in values if value is not None]
     return sum(known) if known else None
 
 
 @cache
 def _names(table: str) -> dict[int, str]:
-    import system_calls
-
     try:
         return {number: name for name, number in system_calls.syscalls().load_arch_table(table).items()}
     except system_calls.NoSuchArchitecture:

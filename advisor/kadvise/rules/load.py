@@ -7,7 +7,6 @@ from difflib import get_close_matches
 from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
-from typing import TypeVar
 
 import msgspec
 
@@ -20,7 +19,6 @@ from klab.core.textfile import read_text
 from klab.errors import InputError
 from klab.kernel.quirks import OPTION_NAMES
 
-_Model = TypeVar("_Model")
 _BOOT_TESTS = ("boot", "booted_with", "boot_lists")
 
 
@@ -87,7 +85,7 @@ def load_rules(extra: Iterable[Path] = ()) -> RuleSet:
     return rules
 
 
-def read_toml(path: Path, model: type[_Model]) -> _Model:
+def read_toml[Model](path: Path, model: type[Model]) -> Model:
     try:
         document = tomllib.loads(read_text(path))
     except (tomllib.TOMLDecodeError, RecursionError) as error:

@@ -50,7 +50,7 @@ class Result(msgspec.Struct, frozen=True, omit_defaults=True):
             return "the clock of an emulated CPU, which says nothing of speed"
         return "timed"
 
-    def without_secrets(self) -> "Result":
+    def without_secrets(self) -> Result:
         return msgspec.structs.replace(
             self,
             name=masked_arguments(self.name, self.samples[0].boot_line),

@@ -28,7 +28,7 @@ class Series(ABC):
     def describe(self, start: int, end: int) -> list[str]:
         return list(self.changes()[start:end])
 
-    def inside(self, step: int) -> "Series | None":
+    def inside(self, step: int) -> Series | None:
         """The series that this step consists of, such as a merge's commits. None if it cannot be split."""
         return None
 
@@ -162,7 +162,7 @@ class Commits(Series):
         config = read_config(resolve(kbuild, self.config.values))
         return replace(self.setup, name=commit[:12], kernel=self.builder.build(config, commit[:12], source))
 
-    def inside(self, step: int) -> "Commits | None":
+    def inside(self, step: int) -> Commits | None:
         parents = self._git("rev-parse", f"{self.commits[step]}^@").split()
         merged = self._git("rev-list", "--first-parent", "--reverse", f"{parents[0]}..{parents[-1]}").split()
         fork = self._git("rev-parse", f"{merged[0]}^@").split()[:1] if merged else []

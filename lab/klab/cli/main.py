@@ -26,6 +26,16 @@ from klab.machines.emulator import Emulator
 from klab.machines.hardware import Hardware
 from klab.pages.document import Block
 from klab.pages.write import print_page
+lazy from klab.analysis.bisection import bisect, commits_of, differences_of
+lazy from klab.analysis.compare import compare, overall
+lazy from klab.analysis.explain import cues, functions, stacks_of
+lazy from klab.analysis.history import trace_history
+lazy from klab.analysis.reports.bisection import bisection_page
+lazy from klab.analysis.reports.common import absences
+lazy from klab.analysis.reports.explanation import cues_page, explanation_page
+lazy from klab.analysis.reports.history import history_page
+lazy from klab.analysis.reports.measured import compare_headline, compare_page, run_page
+lazy from klab.analysis.series import Series
 
 
 def _output_option(name: str, claim: Callable[[Path], object], help_text: str) -> shared.Decorator:
@@ -133,20 +143,18 @@ def build(config: Path | None, fragment: Path | None, output: OutputFolder | Non
 @_common
 def run(kernel: Path | None, **options: Any) -> None:
     """Measure one kernel. With --machine local or --host, leave KERNEL out for the one that runs there."""
-    from klab.analysis.reports.measured import run_page
-
     measured = bench_from(options).results([Side(kernel, setup=setup_from(options))])
     _deliver((block for result in measured.results for block in run_page(result)), measured, options)
 
 
-@main.command(cls=BisectableCommand)
+@main.command(name="compare", cls=BisectableCommand)
 @click.argument("kernels", metavar="A [B]", type=PATH, nargs=-1, required=True)
 @_common
 @_sides
 @click.option(
     "--bisect", is_flag=True, help="Exit as `git bisect run` expects: 125 where B cannot be judged."
 )
-def compare(kernels: tuple[Path, ...], bisect: bool, **options: Any) -> None:
+def compare_(kernels: tuple[Path, ...], bisect: bool, **options: Any) -> None:
     """Say whether B is faster or slower than A. Exits with 1 where it is slower.
 
     Each is a kernel or a saved result. Without B, it is A again.
@@ -164,10 +172,6 @@ def compare(kernels: tuple[Path, ...], bisect: bool, **options: Any) -> None:
 
 def _compare(kernels: Sequence[Path], options: dict[str, Any]) -> tuple[set[str], list[str]]:
     """Prints the report. Returns the verdicts, and which tests A or B lacks."""
-    from klab.analysis.compare import compare, overall
-    from klab.analysis.reports.common import absences
-    from klab.analysis.reports.measured import compare_headline, compare_page
-
     bench, requests = bench_from(options), _requests(kernels, options)
     bench.require_pairs()
     if len(kernels) > 2:
@@ -214,9 +218,6 @@ def history(kernels: tuple[Path, ...], baseline: int, threshold: float, **option
 
     The workload is lebench unless another is given. --format html draws the heatmap.
     """
-    from klab.analysis.history import trace_history
-    from klab.analysis.reports.history import history_page
-
     if not options["workloads"] and options["command"] is None:
         options["workloads"] = ["lebench"]
     measured = bench_from(options).results([Side(path, setup=setup_from(options)) for path in kernels])
@@ -237,10 +238,6 @@ def explain(a: Path, b: Path | None, **options: Any) -> None:
 
     --format html draws the differential flame graph.
     """
-    from klab.analysis.compare import compare
-    from klab.analysis.explain import cues, functions, stacks_of
-    from klab.analysis.reports.explanation import cues_page, explanation_page
-
     bench = bench_from(options)
     if not isinstance(bench.machine, Emulator):
         raise InputError("explain follows calls in the emulator, and in no other machine")
@@ -251,7 +248,7 @@ def explain(a: Path, b: Path | None, **options: Any) -> None:
     bench = replace(bench, machine=emulator, seeds=options["seeds"] or 3)
     subjects = bench.subjects(_requests([a, b or a], options))
     runs = bench.runs(subjects)
-    results = list(map(bench.result, subjects, runs))
+    results = list(map(bench.result, subjects, runs, strict=False))
     stacks = [
         stacks_of(own, emulator.symbols(s.kernel)) for s, own in zip(subjects, runs, strict=True) if s.kernel
     ]
@@ -284,10 +281,6 @@ def explain(a: Path, b: Path | None, **options: Any) -> None:
 @_sides
 def find_causes(a: str, b: str | None, repository: Path | None, within: float, **options: Any) -> None:
     """Find the options, boot arguments or commits that make B slower than A."""
-    from klab.analysis.bisection import bisect, commits_of, differences_of
-    from klab.analysis.reports.bisection import bisection_page
-    from klab.analysis.series import Series
-
     bench = bench_from(options)
     bench.require_jobs()
     bench.require_pairs()

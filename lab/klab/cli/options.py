@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 from click.shell_completion import CompletionItem
@@ -12,13 +12,17 @@ from klab.core.boot_line import boot_words
 from klab.core.textfile import read_text
 from klab.errors import InputError
 from klab.machines.hardware import DEFAULT_TIMEOUT_SECONDS, MOST_VCPUS, Hardware
-
-if TYPE_CHECKING:
-    from klab.analysis.bench import Bench
-    from klab.core.cache import Cache
-    from klab.guest.subject import Subject
-    from klab.kernel.builder import Builder
-    from klab.machines.base import Machine
+lazy from klab.analysis.bench import Bench
+lazy from klab.core.cache import Cache
+lazy from klab.guest.subject import Subject, sysctl_path
+lazy from klab.guest.workload import command_job, load_job, with_tests, workload_names
+lazy from klab.kernel.builder import Builder
+lazy from klab.kernel.configure import symbol_names
+lazy from klab.machines.base import Machine
+lazy from klab.machines.emulator import Emulator
+lazy from klab.machines.host import Host
+lazy from klab.machines.kexec import KexecHost
+lazy from klab.machines.kvm import Kvm, require_kvm
 
 Command = Callable[..., None]
 Decorator = Callable[[Command], Command]
@@ -37,8 +41,6 @@ def group(*options: Decorator) -> Decorator:
 
 
 def complete_workload(context: click.Context, parameter: click.Parameter, typed: str) -> list[CompletionItem]:
-    from klab.guest.workload import workload_names
-
     names = [CompletionItem(name) for name in workload_names() if name.startswith(typed)]
     return names or [CompletionItem(typed, type="file")]
 
@@ -126,9 +128,7 @@ def setup_options(side: str = "") -> Decorator:
     )
 
 
-def setup_from(options: dict[str, Any], side: str = "") -> "Subject":
-    from klab.guest.subject import Subject
-
+def setup_from(options: dict[str, Any], side: str = "") -> Subject:
     keys = ["", f"_{side}"] if side else [""]
     lines = [line for key in keys for line in options[f"boot{key}"]]
     rules = [read_text(path) for key in keys if (path := options[f"audit_rules{key}"])]
@@ -144,8 +144,6 @@ def setup_from(options: dict[str, Any], side: str = "") -> "Subject":
 
 
 def _setting(text: str) -> tuple[str, str]:
-    from klab.guest.subject import sysctl_path
-
     name, equals, value = map(str.strip, text.partition("="))
     path = name if name.startswith("/") else sysctl_path(name)
     if not (name and equals) or ".." in path or not path.startswith(("/proc/sys/", "/sys/")):
@@ -153,19 +151,12 @@ def _setting(text: str) -> tuple[str, str]:
     return path, value
 
 
-def builder_from(options: dict[str, Any], needed: Sequence[str]) -> "Builder":
-    from klab.core.cache import Cache
-    from klab.kernel.builder import Builder
-    from klab.kernel.configure import symbol_names
-
+def builder_from(options: dict[str, Any], needed: Sequence[str]) -> Builder:
     how = options["source"], options["base"], options["compiler"], options["llvm"]
     return Builder(Cache.default(), *how, symbol_names(options["allow_lost"]), tuple(dict.fromkeys(needed)))
 
 
-def bench_from(options: dict[str, Any]) -> "Bench":
-    from klab.analysis.bench import Bench
-    from klab.guest.workload import command_job, load_job, with_tests
-
+def bench_from(options: dict[str, Any]) -> Bench:
     jobs = [load_job(name) for name in options["workloads"]]
     if options["command"] is not None:
         jobs.append(command_job(options["command"], options["carry"]))
@@ -186,12 +177,7 @@ def bench_from(options: dict[str, Any]) -> "Bench":
     return Bench(machine, with_tests(jobs, options["tests"]), seeds, builder, options.get("config"))
 
 
-def _machine(options: dict[str, Any], hardware: Hardware, cache: "Cache") -> "Machine":
-    from klab.machines.emulator import Emulator
-    from klab.machines.host import Host
-    from klab.machines.kexec import KexecHost
-    from klab.machines.kvm import Kvm, require_kvm
-
+def _machine(options: dict[str, Any], hardware: Hardware, cache: Cache) -> Machine:
     name, timeout = options["machine"] or ("ssh" if options["host"] else "emulator"), options["timeout"]
     misfits = {
         "--host": (options["host"] is None) == (name == "ssh"),

@@ -7,6 +7,8 @@ from typing import Any
 
 import click
 
+lazy from klab.core.redact import BOOT_LINES_IN_USE, masked_text
+
 # klab.core.process starts every program with this prefix. It is noise, so the log omits it.
 _LAUNCHER = ["setpriv", "--pdeathsig", "TERM", "--"]
 
@@ -31,8 +33,6 @@ def _turn_on(context: click.Context, option: click.Parameter, wanted: bool) -> N
 
 
 def _as_shell(command: list[Any], folder: str | None, environment: dict[str, str] | None) -> str:
-    from klab.core.redact import BOOT_LINES_IN_USE, masked_text
-
     words = list(map(os.fsdecode, command))
     words = words[len(_LAUNCHER) :] if words[: len(_LAUNCHER)] == _LAUNCHER else words
     changed = [f"{k}={shlex.quote(v)}" for k, v in (environment or {}).items() if os.environ.get(k) != v]

@@ -31,7 +31,7 @@ class Cache:
     root: Path
 
     @staticmethod
-    def default() -> "Cache":
+    def default() -> Cache:
         return Cache(Path(os.environ.get("KLAB_CACHE") or platformdirs.user_cache_path("klab")).resolve())
 
     def folder(self, kind: str, recipe: Recipe) -> Path:

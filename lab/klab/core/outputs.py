@@ -93,13 +93,13 @@ class Contents:
     def listed(self, folder: Path) -> dict[str, str]:
         try:
             return msgspec.json.decode((folder / self.listing).read_bytes(), type=dict[str, str])
-        except (FileNotFoundError, msgspec.DecodeError):
+        except FileNotFoundError, msgspec.DecodeError:
             return {}
 
-    def including(self, names: Iterable[str]) -> "Contents":
+    def including(self, names: Iterable[str]) -> Contents:
         return Contents(self.command, [*(name for name in names if name not in self.names), *self.names])
 
-    def with_earlier(self, folder: Path) -> "Contents":
+    def with_earlier(self, folder: Path) -> Contents:
         """Adds the names that the last run wrote, so that none of its files is left behind."""
         listed = {name.partition("/")[0] for name in self.listed(folder)}
         return self.including(path.name for path in folder.glob("*") if path.name in listed)

@@ -19,10 +19,6 @@ _GRACE_SECONDS = 5
 Command = Sequence[str | Path]
 
 
-def cpu_count() -> int:
-    return len(os.sched_getaffinity(0))
-
-
 def _tied_to_us(command: Command) -> list[str]:
     # SIGTERM and not SIGKILL, so that make stops its compilers too.
     return ["setpriv", "--pdeathsig", "TERM", "--", *map(str, command)]

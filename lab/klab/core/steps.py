@@ -3,12 +3,9 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, fields
-from typing import Any, Generic, NamedTuple, TypeVar, cast
+from typing import Any, NamedTuple, cast
 
 from klab.core import progress
-
-_Result = TypeVar("_Result", covariant=True)
-_Asked = TypeVar("_Asked")
 
 
 class Work(NamedTuple):
@@ -18,7 +15,7 @@ class Work(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Step(ABC, Generic[_Result]):
+class Step[Result](ABC):
     """A step's fields are its inputs. Those that are steps, or lists of steps, run before it.
 
     Each keeps its slow part in the cache, so running a plan again resumes it.
@@ -29,26 +26,26 @@ class Step(ABC, Generic[_Result]):
         """The step's line in the plan, or "" if the step is too small to list."""
 
     @abstractmethod
-    def run(self, done: "Done") -> _Result: ...
+    def run(self, done: Done) -> Result: ...
 
     def work(self) -> Work:
         return Work()
 
-    def inputs(self) -> Iterator["Step[Any]"]:
+    def inputs(self) -> Iterator[Step[Any]]:
         for value in (getattr(self, field.name) for field in fields(self)):
             yield from (v for v in (value if isinstance(value, list) else [value]) if isinstance(v, Step))
 
 
 @dataclass(frozen=True, eq=False)
-class Given(Step[_Result]):
+class Given[Result](Step[Result]):
     """Stands for a step whose result the user has supplied."""
 
-    value: _Result
+    value: Result
 
     def describe(self) -> str:
         return ""
 
-    def run(self, done: "Done") -> _Result:
+    def run(self, done: Done) -> Result:
         return self.value
 
 
@@ -58,8 +55,8 @@ class Done:
     def __init__(self) -> None:
         self.results: dict[Step[Any], object] = {}
 
-    def __getitem__(self, step: Step[_Asked]) -> _Asked:
-        return cast(_Asked, self.results[step])
+    def __getitem__[Result](self, step: Step[Result]) -> Result:
+        return cast(Result, self.results[step])
 
 
 def in_order(goals: Iterable[Step[Any]]) -> list[Step[Any]]:

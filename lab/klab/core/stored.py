@@ -2,14 +2,11 @@
 
 import re
 from dataclasses import dataclass
-from typing import TypeVar
 
 import msgspec
 
 from klab.core.textfile import MIB
 from klab.errors import InputError
-
-_Content = TypeVar("_Content")
 
 # Decoded JSON can take a hundred times the text's size. These are the bytes of memory to allow for each such
 # character.
@@ -26,7 +23,7 @@ class StoredFormat:
         mark = text.lstrip().startswith("{") and re.search(rf'"{self.field}"\s*:\s*(\d{{1,9}})', text)
         return int(mark[1]) if mark else None
 
-    def decode(self, text: str, content: type[_Content], name: object) -> _Content:
+    def decode[Content](self, text: str, content: type[Content], name: object) -> Content:
         if (version := self.version_in(text) or 0) > self.version:
             tool = self.field.partition("_")[0]
             raise InputError(f"{name} has format version {version}", f"upgrade {tool} to read it")

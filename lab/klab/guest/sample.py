@@ -80,7 +80,7 @@ class Sample(msgspec.Struct, frozen=True, omit_defaults=True):
     def vulnerability_states(self) -> dict[str, str]:
         return dict(line.partition(":")[::2] for line in self.vulnerabilities)
 
-    def without_secrets(self) -> "Sample":
+    def without_secrets(self) -> Sample:
         log = "\n".join(self.kernel_log)
         masked_log = masked_text(log, " ".join([self.boot_line, *logged_boot_lines(log)]))
         return msgspec.structs.replace(

@@ -70,5 +70,5 @@ class Builder:
         require(option_needs(config))
         return build_kernel(self.kbuild(config, source), Path(config.name), title, PLAIN, incremental_objects)
 
-    def of_tree(self, tree: Path) -> "Builder":
+    def of_tree(self, tree: Path) -> Builder:
         return replace(self, source_path=tree)

@@ -54,10 +54,10 @@ class Variant:
     only_modules: Sequence[str] | None = None  # as make's targets; None builds all
     strips_modules: bool = True
 
-    def setting(self, **env: str | Path) -> "Variant":
+    def setting(self, **env: str | Path) -> Variant:
         return replace(self, env={**self.env, **env})
 
-    def extracting(self, *extracts: Extract) -> "Variant":
+    def extracting(self, *extracts: Extract) -> Variant:
         return replace(self, extracts=[*self.extracts, *extracts])
 
     def environment(self) -> dict[str, str]:
@@ -65,7 +65,7 @@ class Variant:
         path = os.pathsep.join([*search_path, *os.get_exec_path()])
         return {"PATH": path} | {name: str(value) for name, value in self.env.items()}
 
-    def recipe(self) -> "Variant":
+    def recipe(self) -> Variant:
         """The variant as a cache key. It omits the `programs` folder, whose relevant files are in `reads`."""
         return replace(self, programs=None)
 
@@ -117,7 +117,7 @@ class Kbuild:
         }
         assignments = [f"{name}={value}" for name, value in variables.items()]
         process.run(
-            ["make", "-C", self.source.tree, f"-j{process.cpu_count()}", *assignments, *arguments],
+            ["make", "-C", self.source.tree, f"-j{os.process_cpu_count()}", *assignments, *arguments],
             log,
             env={**dict.fromkeys(build_environment()), **self.exported(), **variant.environment()},
             each_second=each_second,

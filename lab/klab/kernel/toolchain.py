@@ -33,7 +33,7 @@ class Toolchain:
     prefix: str = ""  # "aarch64-linux-gnu-" for a GCC that cross-compiles
 
     @staticmethod
-    def llvm(release: int | None = None) -> "Toolchain":
+    def llvm(release: int | None = None) -> Toolchain:
         """The given LLVM release, or else the oldest installed one that can profile.
 
         The result may not be installed: callers check that with `needs`.
@@ -42,12 +42,12 @@ class Toolchain:
         return Toolchain("clang")._first_installed(wanted) or Toolchain("clang", f"-{wanted[0]}")
 
     @staticmethod
-    def nearest(family: Family, release: int, prefix: str = "") -> "Toolchain | None":
+    def nearest(family: Family, release: int, prefix: str = "") -> Toolchain | None:
         """The installed release that is closest to this one. For 0, the newest."""
         wanted = sorted(range(_NEWEST_RELEASE), key=lambda other: abs(other - (release or _NEWEST_RELEASE)))
         return Toolchain(family, prefix=prefix)._first_installed(wanted)
 
-    def _first_installed(self, releases: Iterable[int]) -> "Toolchain | None":
+    def _first_installed(self, releases: Iterable[int]) -> Toolchain | None:
         unnumbered = self.release if shutil.which(self.compiler) else None
         for release in releases:
             if shutil.which((numbered := replace(self, suffix=f"-{release}")).compiler):

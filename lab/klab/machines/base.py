@@ -67,10 +67,10 @@ class Machine(ABC):
     def plan(self, subject: Subject, job: Job) -> RunPlan:
         """Raises now for whatever would make every boot fail."""
 
-    def with_hardware(self, hardware: Hardware) -> "Machine":
+    def with_hardware(self, hardware: Hardware) -> Machine:
         raise InputError(f"{self.describe()} cannot be given other CPUs or devices")
 
-    def tracing(self, load_generator: bool) -> "Machine":
+    def tracing(self, load_generator: bool) -> Machine:
         """A copy of this machine whose runs record a `tracer.Trace`.
 
         `load_generator` says whether the trace includes the kernel's work for the load generator.

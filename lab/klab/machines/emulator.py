@@ -53,10 +53,10 @@ class Emulator(Machine):
     def _cpu(self) -> str:
         return self.cpu or self.arch.cpu
 
-    def with_hardware(self, hardware: Hardware) -> "Emulator":
+    def with_hardware(self, hardware: Hardware) -> Emulator:
         return replace(self, hardware=hardware)
 
-    def tracing(self, load_generator: bool) -> "Emulator":
+    def tracing(self, load_generator: bool) -> Emulator:
         return replace(self, detail="edges", detail_with_load_generator=load_generator)
 
     def describe(self) -> str:

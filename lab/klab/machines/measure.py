@@ -1,18 +1,17 @@
 """Boots kernels side by side."""
 
+import os
 import random
 from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from dataclasses import replace
-from typing import TypeVar
 
-from klab.core import process, progress
+from klab.core import progress
 from klab.guest.subject import Subject
 from klab.guest.workload import Job
 from klab.machines.base import Machine, Run
 from klab.machines.occasion import occasion_for
 
-_Item = TypeVar("_Item")
 _OTHER_SEEDS = 1_000_000
 
 
@@ -43,13 +42,13 @@ def paired_runs(
             occasion.require_same_host()
             show(f"{len(runs)} of {len(boots)} runs")
 
-        _each_until_failure(run, boots, process.cpu_count() if machine.repeatable else 1)
+        _each_until_failure(run, boots, (os.process_cpu_count() or 1) if machine.repeatable else 1)
     return {
         job.name: [[runs[job.name, n, seed] for seed in seeds] for n in range(len(subjects))] for job in jobs
     }
 
 
-def _each_until_failure(work: Callable[[_Item], None], items: Sequence[_Item], at_once: int) -> None:
+def _each_until_failure[Item](work: Callable[[Item], None], items: Sequence[Item], at_once: int) -> None:
     """Starts an item only when an earlier one has succeeded, so that a hung kernel is waited for once."""
     if at_once == 1:  # stay in the main thread, so that a machine can clean up after Ctrl-C
         for item in items:

@@ -3,7 +3,6 @@
 import shlex
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TypeVar
 
 import msgspec
 
@@ -43,15 +42,12 @@ class Paths(msgspec.Struct, frozen=True):
     kaslr_slide: int
 
 
-Part = TypeVar("Part", Windows, Trace, Paths)
-
-
 def is_thunk(symbol: str, arch: Arch) -> bool:
     role = arch.symbol_roles.fullmatch(symbol)
     return role is not None and role.lastgroup in ("i", "r")
 
 
-def read(run: Path, part: type[Part]) -> Part:
+def read[Part: (Windows, Trace, Paths)](run: Path, part: type[Part]) -> Part:
     """Traces and paths leave out the load generator's work, unless the emulator was told otherwise."""
     return msgspec.json.decode((run / "trace.json").read_bytes(), type=part)
 

@@ -7,12 +7,11 @@ import click
 from klab.pages.document import Block
 from klab.pages.markdown import write_markdown
 from klab.pages.text import write_text
+lazy from klab.pages.html import write_html
 
 
 def print_page(blocks: Iterable[Block], output_format: str) -> None:
     if output_format == "html":
-        from klab.pages.html import write_html  # plots take a second to load
-
         click.echo(write_html(list(blocks)).encode())
     elif output_format == "markdown":
         click.echo(write_markdown(blocks).encode(), nl=False)

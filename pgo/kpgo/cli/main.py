@@ -1,4 +1,4 @@
-"""The kpgo command line. Plots, statistics and ELF take a second to load, so commands import them."""
+"""The kpgo command line. Plots, statistics and ELF take a second to load, so they are imported lazily."""
 
 from pathlib import Path
 from typing import Any
@@ -22,6 +22,16 @@ from kpgo.cli.options import (
     virtio_option,
 )
 from kpgo.pipeline.request import BuildRequest, KernelRequest, TrainRequest, split_weight, validation_jobs
+lazy from klab.machines.emulator import Emulator
+lazy from klab.pages.write import print_page
+lazy from kpgo.cli import building, training
+lazy from kpgo.methods import binary, importing, merge
+lazy from kpgo.pipeline.target import Target
+lazy from kpgo.profile import stored
+lazy from kpgo.report import profile_page
+lazy from kpgo.ship.export import export
+lazy from kpgo.ship.output import Built
+lazy from kpgo.ship.package import make_packages
 
 _KERNEL_HELP = "The kernel that runs: a folder from `kpgo instrument`, or a vmlinux."
 _OUTPUT_FOLDER = click.Path(file_okay=False, path_type=Path)
@@ -72,8 +82,6 @@ def build(output: Path, dry_run: bool, **options: Any) -> None:
         raise click.UsageError("give --workload, or --profile")
     if request.allow and not request.advise:
         raise click.UsageError("--allow needs --advise")
-    from kpgo.cli import building
-
     building.build(request, None if dry_run else output)
 
 
@@ -101,8 +109,6 @@ def check(min_match: float, min_gain: float, output: Path | None, **options: Any
 
     Without --config, the config is the one that the profile was trained with.
     """
-    from kpgo.cli import building
-
     building.check(BuildRequest(**options), output, min_match, min_gain)
 
 
@@ -119,10 +125,6 @@ def check(min_match: float, min_gain: float, output: Path | None, **options: Any
 @click.option("--source", type=PATH, help="Where the source is now.  [default: where it was]")
 def package(folder: Path, formats: tuple[str, ...], source: Path | None) -> None:
     """Make image, headers and debug packages of a build's kernel, in its folder. Nothing is installed."""
-    from klab.machines.emulator import Emulator
-    from kpgo.ship.output import Built
-    from kpgo.ship.package import make_packages
-
     built = Built.open(folder)
     packaged = make_packages(built, list(dict.fromkeys(formats)), source, Emulator(Cache.default()))
     click.echo("".join(f"{path}\n" for path in packaged.files), nl=False)
@@ -138,9 +140,6 @@ def package(folder: Path, formats: tuple[str, ...], source: Path | None) -> None
 )
 def export_(folder: Path, output: Path) -> None:
     """Write a build's profile with what plain make needs, and recipes for Debian, Fedora and Arch."""
-    from kpgo.ship.export import export
-    from kpgo.ship.output import Built
-
     click.echo(f"Export: {export(Built.open(folder), output)}")
 
 
@@ -149,8 +148,6 @@ def export_(folder: Path, output: Path) -> None:
 @click.option("--output", required=True, type=_OUTPUT_FOLDER, help="A new folder.")
 def instrument(output: Path, **options: Any) -> None:
     """Build a kernel to train on your own machine. It is not installed."""
-    from kpgo.cli import training
-
     kernel = training.instrument(KernelRequest(**options), claim_folder(output))
     click.echo(
         f"Kernel: {kernel.image}\nOnce it runs: kpgo train --kernel {kernel.folder} --seconds 60 -o FILE"
@@ -171,9 +168,6 @@ def instrument(output: Path, **options: Any) -> None:
 @click.pass_context
 def train(context: click.Context, /, output: Path, force: bool, **options: Any) -> None:
     """Take a profile: of workloads in the emulator, or of all that a real machine does."""
-    from kpgo.cli import training
-    from kpgo.profile import stored
-
     for_host = {name: options.pop(name) for name in training.HostRequest._fields}
     host = training.HostRequest(**for_host)
     for option in context.command.params:
@@ -214,9 +208,6 @@ def import_(
     force: bool,
 ) -> None:
     """Make a profile of perf.data, perf script's text, a gcov tree, .afdo, .profdata or /proc/kpgo."""
-    from kpgo.methods import binary, importing
-    from kpgo.profile import stored
-
     claimed = stored.claim(output, paths_among([recording, kernel, objects]), force)
     profiled = binary.ProfiledKernel.open(kernel) if kernel else None
     profile = importing.import_profile(recording, profiled, objects, name, same_kernel)
@@ -230,9 +221,6 @@ def import_(
 @profile_output_options
 def merge_(profiles: tuple[str, ...], output: Path, force: bool) -> None:
     """Join profiles. Each gets its weight, 1 by default, however long it was trained."""
-    from kpgo.methods import merge
-    from kpgo.profile import stored
-
     given = [split_weight(text) for text in profiles]
     claimed = stored.claim(output, [stored.profile_at(Path(name)) for name, _ in given], force)
     merged = merge.merge([(name, stored.read_profile(Path(name)), weight) for name, weight in given])
@@ -245,10 +233,6 @@ def merge_(profiles: tuple[str, ...], output: Path, force: bool) -> None:
 @format_option()
 def show_(profile: Path, top: int, output_format: str) -> None:
     """Say where a profile came from, what it covers, and which functions are hot."""
-    from klab.pages.write import print_page
-    from kpgo.profile import stored
-    from kpgo.report import profile_page
-
     overview = profile_page.overview(stored.read_profile(profile), top)
     if output_format == "json":
         click.echo(msgspec.json.format(msgspec.json.encode(overview)))
@@ -265,8 +249,6 @@ def doctor(
     workload: tuple[str, ...], untrained: tuple[str, ...], virtio: bool | None, **options: Any
 ) -> None:
     """Name each tool that a build would lack, with its install command."""
-    from kpgo.pipeline.target import Target
-
     target = Target.of(KernelRequest(**options))
     jobs = validation_jobs([*(split_weight(text)[0] for text in workload), *untrained])
     disk = target.virtio(virtio) is not False

@@ -1,16 +1,13 @@
 """Orders code so that the most frequent branches fall through, and equally hot code lies together."""
 
 from collections.abc import Mapping
-from typing import TypeVar
-
-_Node = TypeVar("_Node", int, str)
 
 
-def chain_order(
-    counts: Mapping[_Node, float], transfers: Mapping[tuple[_Node, _Node], float], first: _Node | None = None
-) -> list[_Node]:
+def chain_order[Node: (int, str)](
+    counts: Mapping[Node, float], transfers: Mapping[tuple[Node, Node], float], first: Node | None = None
+) -> list[Node]:
     """Pettis-Hansen ordering: edges, heaviest first, join the end of one chain to the start of another."""
-    successor: dict[_Node, _Node] = {}
+    successor: dict[Node, Node] = {}
     starts, other_end = set(counts), {node: node for node in counts}
     for source, target in sorted(transfers, key=lambda pair: -transfers[pair]):
         joinable = source in counts and source not in successor and target in starts and target != first

@@ -1,11 +1,12 @@
 """Links with a map of the basic blocks, traces that kernel, and gives the next link a layout."""
 
 import gzip
+import os
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from klab.core import process, progress
+from klab.core import progress
 from klab.core.cache import Cache
 from klab.guest.subject import Subject
 from klab.kernel.built import Kernel
@@ -49,7 +50,7 @@ def with_layout(variant: Variant, layout: Layout | None, cache: Cache) -> Varian
 def trace_layout(mapped: Kernel, trials: Sequence[Trial], cache: Cache) -> Layout:
     subject = Subject("the optimized kernel", mapped)
     plans = [trial.machine.tracing(load_generator=True).plan(subject, trial.job) for trial in trials]
-    with progress.step(f"Tracing {names_of(trials)}"), ThreadPoolExecutor(process.cpu_count()) as pool:
+    with progress.step(f"Tracing {names_of(trials)}"), ThreadPoolExecutor(os.process_cpu_count()) as pool:
         runs = list(pool.map(lambda plan: plan.run(cache, TRAINING_SEED).folder, plans))
     shares = [trial.weight for trial in trials]
 

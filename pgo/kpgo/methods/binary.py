@@ -54,7 +54,7 @@ class ProfiledKernel:
     vmlinux: Path
 
     @staticmethod
-    def open(path: Path) -> "ProfiledKernel":
+    def open(path: Path) -> ProfiledKernel:
         vmlinux = path / "vmlinux" if path.is_dir() else path
         if not vmlinux.is_file():
             raise InputError(f"{path} has no vmlinux", "`kpgo instrument` writes a kernel to profile")

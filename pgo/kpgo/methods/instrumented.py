@@ -7,7 +7,6 @@ from functools import reduce
 from itertools import zip_longest
 from operator import or_
 from pathlib import Path
-from typing import TypeVar
 
 from msgspec.structs import replace
 
@@ -34,8 +33,6 @@ COLD_RATIO = 100_000
 # Instrumented code fails two build checks. objtool objects to counter updates after BUG(). GCC makes each
 # function take its own address, which modpost reports where an __init function replaces a weak one.
 _ONLY_WARN = {"CONFIG_SECTION_MISMATCH_WARN_ONLY": "y", "CONFIG_OBJTOOL_WERROR": ""}
-
-_Key = TypeVar("_Key")
 
 
 class Instrumented(Method):
@@ -99,8 +96,8 @@ def _sum(parts: Sequence[tuple[Function, float]]) -> Function:
             for column in zip_longest(*rows, fillvalue=0)
         ]
 
-    def site(rows: Sequence[dict[_Key, int]]) -> dict[_Key, int]:
-        seen: Counter[_Key] = Counter()
+    def site[Key](rows: Sequence[dict[Key, int]]) -> dict[Key, int]:
+        seen: Counter[Key] = Counter()
         for row, factor in zip(rows, factors, strict=True):
             seen.update({value: round(n * factor) for value, n in row.items()})
         return dict(+seen)

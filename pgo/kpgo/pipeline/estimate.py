@@ -3,13 +3,13 @@
 docs/packaging.md says how far the constants have been checked.
 """
 
+import os
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
 from rich.filesize import decimal
 
-from klab.core import process
 from klab.core.steps import Step, Work
 from klab.kernel.config import KernelConfig
 from kpgo.methods.trials import MANY_MODULES
@@ -25,7 +25,7 @@ _GUEST_BYTES = 500_000_000
 
 def describe_cost(config: KernelConfig, steps: Sequence[Step[object]], cache: Path) -> str:
     work = Work(*map(sum, zip(*(step.work() for step in steps), strict=True)))
-    values, cores = list(config.values.values()), process.cpu_count()
+    values, cores = list(config.values.values()), os.process_cpu_count() or 1
     built_in, modular = values.count("y") * _FILES_PER_BUILT_IN_OPTION, values.count("m") * _FILES_PER_MODULE
     whole = built_in + modular
     partial = built_in if values.count("m") >= MANY_MODULES else whole

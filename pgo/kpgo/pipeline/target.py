@@ -34,7 +34,7 @@ class Target:
     probes: tuple[str, ...]
 
     @staticmethod
-    def of(request: KernelRequest, stored_config: KernelConfig | None = None) -> "Target":
+    def of(request: KernelRequest, stored_config: KernelConfig | None = None) -> Target:
         method = request.method or DEFAULT_METHOD
         config = stored_config or read_config(request.config or SERVER_CONFIG)
         arch_of(config)

@@ -20,7 +20,7 @@ class Workloads:
     @staticmethod
     def of(
         request: BuildRequest, stored: Sequence[Training], machine: Machine, virtio: bool | None
-    ) -> "Workloads":
+    ) -> Workloads:
         """`stored` are the trainings of --profile. Its built-in workloads stand in for --workload."""
         training = with_virtio(
             [Trial(job, machine, weight) for job, weight in request.training_jobs()], virtio

@@ -115,7 +115,7 @@ class ProfileRecord(msgspec.Struct, frozen=True, kw_only=True):
     functions: int
 
     @staticmethod
-    def of(profile: Profile, sha256: str) -> "ProfileRecord":
+    def of(profile: Profile, sha256: str) -> ProfileRecord:
         return ProfileRecord(
             method=profile.method,
             sha256=sha256,

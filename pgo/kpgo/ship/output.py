@@ -68,7 +68,7 @@ class Built:
         return f"`kpgo build --profile {self.folder} --output NEW` builds and validates it again"
 
     @staticmethod
-    def open(folder: Path) -> "Built":
+    def open(folder: Path) -> Built:
         if not (path := folder / "report.json").is_file():
             raise InputError(f"{folder} is not the output of `kpgo build`: it has no report.json")
         built = Built(folder, _REPORT.decode(read_text(path), BuildReport, path))

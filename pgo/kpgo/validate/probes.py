@@ -30,7 +30,10 @@ Entries = tuple[Counter[str], Counter[str]]  # in the baseline, and in the optim
 
 def count_entries(trials: Sequence[Trial], kernels: Sequence[Kernel], kept: Set[str]) -> dict[str, Entries]:
     """Races and timers move some counts from boot to boot, so an apparent loss gets more boots."""
-    counted, subjects = {}, list(map(Subject, ("the baseline", "the optimized kernel"), kernels))
+    counted, subjects = (
+        {},
+        list(map(Subject, ("the baseline", "the optimized kernel"), kernels, strict=False)),
+    )
     for trial in trials:
         before, after = counted[trial.name] = Counter[str](), Counter[str]()
         for seed in range(1, _MOST_BOOTS + 1):

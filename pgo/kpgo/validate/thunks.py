@@ -3,6 +3,7 @@
 objtool checks this too, but it can pass over code that it does not understand.
 """
 
+import os
 import re
 import tempfile
 from collections import Counter
@@ -125,7 +126,7 @@ def find_bypasses(kernel: Kernel, cache: Cache) -> Counter[Bypass]:
 
         with (
             progress.step("Checking returns and indirect branches") as show,
-            ThreadPoolExecutor(process.cpu_count()) as pool,
+            ThreadPoolExecutor(os.process_cpu_count()) as pool,
         ):
             found = list(chain.from_iterable(pool.map(bypasses_of, [kernel.vmlinux, *kernel.modules()])))
         (folder / "bypasses.json").write_bytes(msgspec.json.encode(found))

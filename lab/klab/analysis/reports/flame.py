@@ -18,7 +18,7 @@ class _Node:
     before: float = 0
     after: float = 0
     width: float = 0  # sums max(before, after) of each stack, so code that only one kernel runs is visible
-    callees: dict[str, "_Node"] = field(default_factory=dict)
+    callees: dict[str, _Node] = field(default_factory=dict)
 
 
 class Frame(NamedTuple):

@@ -3,10 +3,14 @@
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 
+lazy import numpy as np
+lazy from matplotlib.patches import Rectangle
+
 from klab.analysis.history import History, Transition
 from klab.analysis.reports.common import absences, figure_title, percent, provenance, share
 from klab.analysis.results import Result
 from klab.pages.document import Block, Fields, Heading, Inline, Paragraph, Picture, Span, Table, one_line
+lazy from klab.pages.plots import svg_figure
 
 _LISTED_STEPS = 15
 _FULL_COLOUR = 1.0  # log2 of the ratio at which the colour saturates: half or twice the cost
@@ -69,11 +73,6 @@ def _cell(change: float | None, step: float | None) -> Span:
 
 
 def _heatmap(history: History, names: Sequence[str]) -> str:
-    import numpy as np
-    from matplotlib.patches import Rectangle
-
-    from klab.pages.plots import svg_figure
-
     tests = list(history.costs)
     changes = np.array([history.relative(test) for test in tests], dtype=float)
     with svg_figure(2.2 + 0.95 * len(names), 1.3 + 0.24 * len(tests)) as (figure, svg):
