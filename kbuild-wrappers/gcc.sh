@@ -1,5 +1,7 @@
 # kpgo-cc's part for --method gcc. -ftest-coverage lists each function with the checksum of its control flow.
 if [ -z "$KPGO_PROFILE" ]; then
+	# training/as ends by running this GCC's own assembler, which may be newer than the one on PATH.
+	export KPGO_AS="$($compiler -print-prog-name=as)"
 	compile_keeping_probes -fprofile-generate -fprofile-update=atomic -fprofile-info-section=kpgo_units \
 		-ftest-coverage -ftls-model=local-exec -B "$wrappers/training/" "$@" -w
 	exit

@@ -148,3 +148,11 @@ def test_a_function_that_tools_probe_is_not_inlined(make_toy, method, name, call
 def test_a_dump_that_is_cut_short_is_refused(dump):
     with pytest.raises(StepError, match="counters"):
         read_dump(dump)
+
+
+def test_instrumented_code_goes_to_gccs_own_assembler(make_toy, tmp_path):
+    """From GCC 15 on, binary data becomes .base64, which Debian 12's assembler does not know."""
+    toy = make_toy("gcc")
+    data = bytes(range(128, 256)) * 8
+    toy.source.write_text(f"const unsigned char image[] = {{{', '.join(map(str, data))}}};")
+    assert data in toy.compile(tmp_path, toy.variant(None))
