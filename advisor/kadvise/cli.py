@@ -21,6 +21,7 @@ from kadvise.rules.load import load_rules
 from klab.cli import options as lab
 from klab.cli.command import CommandGroup
 from klab.core.outputs import Contents, claim_file, claim_folder, numbered, paths_among
+from klab.core.textfile import write_texts
 from klab.errors import InputError
 from klab.kernel.config import ARCHES
 from klab.pages.write import print_page
@@ -140,12 +141,7 @@ def fix(
         click.echo(fragment(planned), nl=False)
         return
     files = fix_files(planned)
-
-    def fill(folder: Path) -> None:
-        for name, content in files.items():
-            (folder / name).write_text(content, encoding="utf-8")
-
-    place = claimed.write(fill)
+    place = claimed.write(lambda folder: write_texts(folder, files))
     click.echo("".join(f"{place / name}\n" for name in files), nl=False)
     for rule, tradeoff, loss in planned.exposure:
         click.echo(f"gives up, {rule} ({tradeoff}): {loss}", err=True)

@@ -21,6 +21,7 @@ from filelock import FileLock, Timeout
 from klab.core import progress
 from klab.core.digests import by_content, value_digest
 from klab.core.interruption import raise_if_interrupted
+from klab.core.textfile import write_texts
 from klab.errors import InputError
 
 Recipe = Mapping[str, object]
@@ -53,7 +54,7 @@ class Cache:
         It is filled aside and renamed into place. After a failure it stays aside, with its logs, until
         the next attempt.
         """
-        recipe = {**recipe, "filled by": fill}
+        recipe = {"filled by": fill, **recipe}
         finished = self.folder(kind, recipe)
         if finished.is_dir():
             _note_use(finished)
@@ -68,6 +69,19 @@ class Cache:
                 fill(unfinished)
                 unfinished.rename(finished)
         return finished
+
+    def value[T](self, kind: str, recipe: Recipe, compute: Callable[[Path], T], shape: type[T]) -> T:
+        """What `compute` returned for this recipe, now or earlier. Its folder is for scratch files."""
+
+        def fill(folder: Path) -> None:
+            (folder / "value.json").write_bytes(msgspec.json.encode(compute(folder)))
+
+        folder = self.entry(kind, {**recipe, "filled by": compute}, fill)
+        return msgspec.json.decode((folder / "value.json").read_bytes(), type=shape)
+
+    def texts(self, kind: str, texts: Mapping[str, str]) -> Path:
+        """A folder that has these texts, by their path in it."""
+        return self.entry(kind, {"texts": value_digest(texts)}, lambda folder: write_texts(folder, texts))
 
     @contextmanager
     def alone(self) -> Iterator[None]:

@@ -3,7 +3,7 @@
 import io
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import webencodings
@@ -41,6 +41,13 @@ def iter_lines(path: Path, limit: int = STREAM_LIMIT) -> Iterator[str]:
 def text_start(path: Path) -> str:
     """Enough of a file to tell its kind."""
     return next(filter(None, _text_chunks(path, TEXT_LIMIT)), "")
+
+
+def write_texts(folder: Path, texts: Mapping[str, str]) -> None:
+    """Writes each text to its path in the folder. It checks nothing, so the folder must be our own."""
+    for name, text in texts.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text, encoding="utf-8")
 
 
 def _text_chunks(path: Path, limit: int) -> Iterator[str]:

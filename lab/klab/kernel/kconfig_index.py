@@ -23,7 +23,7 @@ class KconfigIndex(msgspec.Struct):
 def kconfig_index(kbuild: Kbuild) -> KconfigIndex:
     source, own_arch = kbuild.source, kbuild.arch.folder
 
-    def scan(folder: Path) -> None:
+    def scan(folder: Path) -> KconfigIndex:
         index = KconfigIndex(set(), set(), {})
         for path in sorted(source.tree.rglob("Kconfig*")):
             parts = path.relative_to(source.tree).parts
@@ -38,7 +38,7 @@ def kconfig_index(kbuild: Kbuild) -> KconfigIndex:
                 if _PROMPT.search(body):
                     index.settable.add(name.decode())
         index.foreign = {name: arch for name, arch in index.foreign.items() if name not in index.defined}
-        (folder / "index.json").write_bytes(msgspec.json.encode(index))
+        return index
 
-    folder = kbuild.cache.entry("kconfig-indexes", {"source": source.identity, "arch": own_arch}, scan)
-    return msgspec.json.decode((folder / "index.json").read_bytes(), type=KconfigIndex)
+    recipe = {"source": source.identity, "arch": own_arch}
+    return kbuild.cache.value("kconfig-indexes", recipe, scan, KconfigIndex)

@@ -8,7 +8,6 @@ import msgspec
 
 from klab.core import process
 from klab.core.cache import Cache
-from klab.core.digests import value_digest
 from klab.core.resources import NATIVE
 from klab.core.tools import require
 from klab.core.versions import Version, parse_version
@@ -92,8 +91,4 @@ def region_map(symbols: Sequence[Symbol], arch: Arch, cache: Cache) -> Path:
             roles[symbol.start, symbol.end] = "o" if ordinary else str(match and match.lastgroup)
     lines = [f"{role} {start:x} {end:x}\n" for (start, end), role in roles.items()]
     text = f"{address[arch.syscall_entry]:x} {len(lines)}\n{''.join(lines)}"
-
-    def write(folder: Path) -> None:
-        (folder / MAP).write_text(text)
-
-    return cache.entry("maps", {"map": value_digest(text)}, write) / MAP
+    return cache.texts("maps", {MAP: text}) / MAP

@@ -34,13 +34,7 @@ def awaits_layout(kernel: Kernel) -> bool:
 
 def layout_folder(layout: Layout, cache: Cache) -> Path:
     files = {flow.CLUSTERS: layout.clusters, flow.ORDER: layout.order, _FINGERPRINT: layout.fingerprint}
-
-    def write(folder: Path) -> None:
-        (folder / "layout").mkdir()
-        for name, text in files.items():
-            (folder / "layout" / name).write_text(text)
-
-    return cache.entry("layouts", files, write) / "layout"
+    return cache.texts("layouts", {f"layout/{name}": text for name, text in files.items()}) / "layout"
 
 
 def with_layout(variant: Variant, layout: Layout | None, cache: Cache) -> Variant:

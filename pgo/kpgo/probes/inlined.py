@@ -1,10 +1,8 @@
 """Finds the inlined copies of functions in an optimized kernel's debug information."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
-
-import msgspec
 
 from klab.core import process, progress
 from klab.core.cache import Cache
@@ -39,28 +37,22 @@ def rebuilt_binaries(optimized: Kernel) -> dict[str, Path]:
 def inlined_copies(optimized: Kernel, cache: Cache) -> dict[str, Copies]:
     """The inlined copies in each rebuilt binary, keyed by "vmlinux" or the module's name."""
 
-    def find(folder: Path) -> None:
+    def find(folder: Path) -> dict[str, Copies]:
         with progress.step("Listing what was inlined"):
-            found = {name: copies_in(path) for name, path in rebuilt_binaries(optimized).items()}
-        (folder / "copies.json").write_bytes(msgspec.json.encode(found))
+            return {name: copies_in(path) for name, path in rebuilt_binaries(optimized).items()}
 
-    folder = cache.entry("audits", {"kernel": optimized.digest}, find)
-    return msgspec.json.decode((folder / "copies.json").read_bytes(), type=dict[str, Copies])
+    return cache.value("audits", {"kernel": optimized.digest}, find, dict[str, Copies])
 
 
 def copies_in(binary: Path) -> Copies:
     records = process.output_of(["bash", "-o", "pipefail", "-c", _FUNCTION_RECORDS, binary])
-    return _copies(records.splitlines())
-
-
-def _copies(records: Iterable[str]) -> Copies:
     names: dict[int, str] = {}
     origins: dict[int, int] = {}  # DIE offset -> its DW_AT_abstract_origin or DW_AT_specification
     found: list[tuple[int, int]] = []
     units: dict[int, int] = {}
     entry = host = unit = 0
     rebuilt = False
-    for line in records:
+    for line in records.splitlines():
         if start := _ENTRY.match(line):
             entry = int(start[1], 16)
             if start[2] == "compile_unit":

@@ -55,7 +55,7 @@ def unpacked(binary: Path) -> Iterator[Path]:
 def inventories(kernel: Kernel, cache: Cache) -> dict[str, Inventory]:
     """The inventory of each binary, keyed by "vmlinux" or the module's name."""
 
-    def take(folder: Path) -> None:
+    def take(folder: Path) -> dict[str, Inventory]:
         with kernel.vmlinux.open("rb") as file:
             base_strings = btf.strings_of(section_data(ELFFile(file), ".BTF"))
         found = {}
@@ -64,10 +64,10 @@ def inventories(kernel: Kernel, cache: Cache) -> dict[str, Inventory]:
                 found[name] = _inventory(
                     ELFFile(file), elf_symbols(plain), b"" if name == VMLINUX else base_strings
                 )
-        (folder / "functions.json").write_bytes(msgspec.json.encode(found))
+        return found
 
-    folder = cache.entry("audits", {"kernel": kernel.digest, "code": [btf, elf_symbols]}, take)
-    return msgspec.json.decode((folder / "functions.json").read_bytes(), type=dict[str, Inventory])
+    recipe = {"kernel": kernel.digest, "code": [btf, elf_symbols]}
+    return cache.value("audits", recipe, take, dict[str, Inventory])
 
 
 def _inventory(elf: ELFFile, symbols: list[ElfSymbol], base_strings: bytes) -> Inventory:

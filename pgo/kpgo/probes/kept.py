@@ -50,12 +50,8 @@ def kept_among(baseline: Mapping[str, Inventory], own_probes: Sequence[str], cac
         lines |= {source_name(f.symbol) for f in kept if f.file is None}
         lines |= {f"{f.file or '*'}:{source_name(f.symbol)}" for f in kept if f.file is not None}
     text = "".join(f"{line}\n" for line in sorted(lines))
-
-    def write(folder: Path) -> None:
-        (folder / KEPT_LIST).write_text(text)
-
     absent = sorted(probe for probe in own_probes if not matches[probe])
-    return Kept(functions, absent, cache.entry("probes", {"list": text}, write) / KEPT_LIST)
+    return Kept(functions, absent, cache.texts("probes", {KEPT_LIST: text}) / KEPT_LIST)
 
 
 def _matches(probes: set[str], present: set[str]) -> dict[str, list[str]]:

@@ -12,7 +12,7 @@ from klab.core.digests import file_digest
 from klab.core.outputs import Contents, OutputFolder, claim_folder
 from klab.core.steps import Done
 from klab.core.stored import StoredFormat
-from klab.core.textfile import read_text
+from klab.core.textfile import read_text, write_texts
 from klab.errors import InputError
 from klab.kernel.built import Kernel
 from klab.kernel.source import NOT_SOURCE_MARK
@@ -120,9 +120,7 @@ def write(claimed: OutputFolder, plan: BuildPlan, done: Done, report: BuildRepor
             shutil.copy(build.first_link.log, optimized / "first-build.log")
         _write_profile_folder(folder / "profile", build, report)
         if plan.advised:
-            (folder / _ADVICE).mkdir()
-            for name, text in fix_files(plan.advised.fix).items():
-                (folder / _ADVICE / name).write_text(text)
+            write_texts(folder / _ADVICE, fix_files(plan.advised.fix))
         if plan.without_advice:
             done[plan.without_advice].copy_to(folder / _ADVICE / "original")
         _copy_consoles(folder / "logs", done[plan.trained].consoles, done[plan.validation])

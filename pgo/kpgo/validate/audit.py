@@ -4,8 +4,6 @@ from collections import Counter
 from collections.abc import Iterator, Set
 from pathlib import Path
 
-import msgspec
-
 from klab.core import progress
 from klab.core.cache import Cache
 from klab.kernel.built import Kernel
@@ -21,7 +19,7 @@ def damage_to(kept: Kept, baseline: Kernel, optimized: Kernel, cache: Cache) -> 
     before, after = inventories(baseline, cache), inventories(optimized, cache)
     copies = inlined_copies(optimized, cache)
 
-    def audit(folder: Path) -> None:
+    def audit(folder: Path) -> list[str]:
         found = [] if copies[VMLINUX] else ["vmlinux has no debug information to show what was inlined"]
         with progress.step("Checking the functions that probes attach to"):
             for binary, names in kept.functions.items():
@@ -34,12 +32,11 @@ def damage_to(kept: Kept, baseline: Kernel, optimized: Kernel, cache: Cache) -> 
                     )
                     lines += broken_calls(old, new)
                 found += [line if binary == VMLINUX else f"{line} (in {binary})" for line in lines]
-        (folder / "damage.json").write_bytes(msgspec.json.encode(found))
+        return found
 
     code = [calls_in, functions_in, inventories, inlined_copies]
     recipe = {"kernels": [baseline.digest, optimized.digest], "kept": kept.list_file, "code": code}
-    folder = cache.entry("audits", recipe, audit)
-    return msgspec.json.decode((folder / "damage.json").read_bytes(), type=list[str])
+    return cache.value("audits", recipe, audit, list[str])
 
 
 def lost_entries(names: Set[str], before: Inventory, after: Inventory) -> Iterator[str]:

@@ -13,7 +13,6 @@ from itertools import chain, pairwise
 from pathlib import Path
 from typing import NamedTuple
 
-import msgspec
 import numpy as np
 from elftools.elf.elffile import ELFFile
 
@@ -116,7 +115,7 @@ def _kind_of(thunk: str) -> str:
 def find_bypasses(kernel: Kernel, cache: Cache) -> Counter[Bypass]:
     """Counts the bypasses in vmlinux and in every module."""
 
-    def audit(folder: Path) -> None:
+    def audit(folder: Path) -> list[Bypass]:
         def bypasses_of(path: Path) -> list[Bypass]:
             show(path.name)
             with tempfile.NamedTemporaryFile(dir=folder) as copy:
@@ -128,8 +127,6 @@ def find_bypasses(kernel: Kernel, cache: Cache) -> Counter[Bypass]:
             progress.step("Checking returns and indirect branches") as show,
             ThreadPoolExecutor(os.process_cpu_count()) as pool,
         ):
-            found = list(chain.from_iterable(pool.map(bypasses_of, [kernel.vmlinux, *kernel.modules()])))
-        (folder / "bypasses.json").write_bytes(msgspec.json.encode(found))
+            return list(chain.from_iterable(pool.map(bypasses_of, [kernel.vmlinux, *kernel.modules()])))
 
-    folder = cache.entry("audits", {"kernel": kernel.digest}, audit)
-    return Counter(msgspec.json.decode((folder / "bypasses.json").read_bytes(), type=list[Bypass]))
+    return Counter(cache.value("audits", {"kernel": kernel.digest}, audit, list[Bypass]))
