@@ -1,5 +1,8 @@
 """Failures that users can act on. Each kind has its own exit status."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class Error(Exception):
     exit_status: int
@@ -25,3 +28,12 @@ class StepError(Error):
     """A build or a boot failed."""
 
     exit_status = 3
+
+
+@contextmanager
+def as_input_error(prefix: str, *causes: type[Exception]) -> Iterator[None]:
+    """Turns these exceptions into an InputError, with the prefix before their message. A hint is kept."""
+    try:
+        yield
+    except causes as error:
+        raise InputError(f"{prefix}{error}", error.hint if isinstance(error, Error) else None) from error

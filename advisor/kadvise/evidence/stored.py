@@ -9,7 +9,7 @@ from kadvise.evidence.model import Activity, Recording, System
 from klab.core.resources import PROFILES
 from klab.core.stored import StoredFormat
 from klab.core.textfile import MIB, iter_lines, read_text
-from klab.errors import InputError
+from klab.errors import InputError, as_input_error
 
 _LIMIT = 128 * MIB
 _FORMAT = StoredFormat("kadvise_recording", 1)
@@ -39,10 +39,8 @@ def parse_stored(text: str) -> Recording:
 
 def read_recording(path: Path) -> Recording:
     text = read_text(path, _LIMIT)
-    try:
+    with as_input_error(f"{path}: ", InputError):
         return parse_stored(text)
-    except InputError as error:
-        raise InputError(f"{path}: {error}", error.hint) from error
 
 
 def encode_recording(recording: Recording) -> bytes:

@@ -11,7 +11,7 @@ from kadvise.evidence.formats.fields import plain
 from kadvise.evidence.model import System
 from kadvise.evidence.sysctl import parse_sysctls
 from klab.core.textfile import read_text
-from klab.errors import InputError
+from klab.errors import InputError, as_input_error
 
 
 def read_cmdline(path: Path) -> System:
@@ -32,10 +32,8 @@ def read_audit_rules(path: Path) -> System:
 
 def _read(path: Path, parse: Callable[[str], System], *fields: str) -> System:
     text = plain(read_text(path))
-    try:
+    with as_input_error(f"{path}: ", InputError):
         if not stored.looks_stored(text):
             return parse(text)
         recorded = stored.parse_stored(text).system
-    except InputError as error:
-        raise InputError(f"{path}: {error}", error.hint) from error
     return System(**{field: getattr(recorded, field) for field in fields})

@@ -16,7 +16,7 @@ from kadvise.rules.model import Citation, Dependency, Operation, Parameter, Rule
 from klab.core.boot_line import parse_argument
 from klab.core.resources import RULES
 from klab.core.textfile import read_text
-from klab.errors import InputError
+from klab.errors import InputError, as_input_error
 from klab.kernel.quirks import OPTION_NAMES
 
 _BOOT_TESTS = ("boot", "booted_with", "boot_lists")
@@ -78,22 +78,16 @@ def load_rules(extra: Iterable[Path] = ()) -> RuleSet:
     rules = RuleSet(aliases=dict(OPTION_NAMES))
     for path in (RULES, *extra):
         file = read_toml(path, RuleFile)
-        try:
+        with as_input_error(f"{path}: ", InputError):
             _add(rules, file)
-        except InputError as error:
-            raise InputError(f"{path}: {error}", error.hint) from error
     return rules
 
 
 def read_toml[Model](path: Path, model: type[Model]) -> Model:
-    try:
+    with as_input_error(f"{path} is not valid TOML: ", tomllib.TOMLDecodeError, RecursionError):
         document = tomllib.loads(read_text(path))
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise InputError(f"{path} is not valid TOML: {error}") from error
-    try:
+    with as_input_error(f"{path}: ", msgspec.ValidationError):
         return msgspec.convert(document, model, dec_hook=_condition)
-    except msgspec.ValidationError as error:
-        raise InputError(f"{path}: {error}") from error
 
 
 def require_known(kind: str, names: Iterable[str], known: Iterable[str]) -> None:
@@ -137,10 +131,8 @@ def _add(rules: RuleSet, file: RuleFile) -> None:
     _check_definition_depth(rules.define)
     _check_kernel_tables(rules)
     for rule in file.rule:
-        try:
+        with as_input_error(f"rule {rule.id}: ", InputError):
             _check_rule(rules, rule)
-        except InputError as error:
-            raise InputError(f"rule {rule.id}: {error}", error.hint) from error
 
 
 def _check_rule(rules: RuleSet, rule: Rule) -> None:

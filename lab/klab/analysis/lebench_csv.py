@@ -7,7 +7,7 @@ from pathlib import Path
 
 from klab.analysis.results import Result, Results
 from klab.core.textfile import read_text
-from klab.errors import InputError
+from klab.errors import InputError, as_input_error
 from klab.guest.metrics import TIME
 from klab.guest.sample import LARGEST_FIGURE, SMALLEST_FIGURE, Measurement, Sample
 
@@ -23,12 +23,10 @@ def read_lebench_csv(path: Path) -> Results:
     text = read_text(path)
     if not (header := _HEADER.search(text)):
         raise InputError(f"{path} is not a LEBench file: no row starts with 'Test Name:'")
-    try:
+    with as_input_error(f"{path}: ", csv.Error):
         head, *rows = csv.reader(
             text[header.start() :].split("\n"), delimiter=header[1], skipinitialspace=True
         )
-    except csv.Error as error:
-        raise InputError(f"{path}: {error}") from error
     kernels = {column: name.strip() for column, name in enumerate(head) if column and name.strip()}
     measured: dict[int, dict[str, Measurement]] = {column: {} for column in kernels}
     for row in rows:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from klab.core import process
 from klab.core.redact import masked_option, masked_setting, masked_word
-from klab.errors import InputError, StepError
+from klab.errors import InputError, StepError, as_input_error
 from klab.guest.subject import Subject
 from klab.kernel.builder import Builder
 from klab.kernel.built import Kernel
@@ -173,12 +173,10 @@ def commits_between(repository: Path, good: str, bad: str) -> list[str]:
     def git(*arguments: str) -> list[str]:
         return process.output_of(["git", "-C", repository, *arguments]).split()
 
-    try:
+    with as_input_error(f"{good} and {bad} must be commits of {repository}. ", StepError):
         ends = [
             git("rev-parse", "--verify", "--end-of-options", f"{name}^{{commit}}")[0] for name in (good, bad)
         ]
-    except StepError as error:
-        raise InputError(f"{good} and {bad} must be commits of {repository}. {error}") from error
     if not (between := git("rev-list", "--first-parent", "--reverse", "--ancestry-path", "..".join(ends))):
         raise InputError(
             f"{bad} does not descend from {good} along first parents", "give the good commit first"

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import msgspec
 
 from klab.core.textfile import MIB
-from klab.errors import InputError
+from klab.errors import InputError, as_input_error
 
 # Decoded JSON can take a hundred times the text's size. These are the bytes of memory to allow for each such
 # character.
@@ -29,7 +29,5 @@ class StoredFormat:
             raise InputError(f"{name} has format version {version}", f"upgrade {tool} to read it")
         if sum(text.count(mark) * size for mark, size in _DECODED_SIZE.items()) > _DECODED_LIMIT:
             raise InputError(f"{name} has more entries than fit the limit of {_DECODED_LIMIT // MIB} MiB")
-        try:
+        with as_input_error(f"{name} is damaged: ", msgspec.DecodeError, RecursionError):
             return msgspec.json.decode(text, type=content)
-        except (msgspec.DecodeError, RecursionError) as error:
-            raise InputError(f"{name} is damaged: {error}") from error

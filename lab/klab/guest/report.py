@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from klab.core import process
-from klab.errors import InputError, StepError
+from klab.errors import StepError, as_input_error
 from klab.guest.metrics import TAIL_LATENCY, TIME, Counts
 from klab.guest.sample import EMULATED, Columns, Measurement, Sample
 from klab.guest.workload import Job
@@ -87,10 +87,8 @@ class GuestReport:
             found = [re.findall(pattern, output, re.MULTILINE) for output in self._outputs]
             if not all(found):
                 raise self._failure(f"nothing matches its `tail_latency`, {pattern!r}")
-            try:
+            with as_input_error("`tail_latency` must match only a number: ", ValueError):
                 columns[self._job.name][TAIL_LATENCY] = [max(map(float, row)) * 1e6 for row in found]
-            except ValueError as error:
-                raise InputError(f"`tail_latency` must match only a number: {error}") from error
         conditions = [re.sub(r".*?(smt/\w+|\w+):", r"\1 ", line) for line in self["conditions"].splitlines()]
         conditions.append(f"load average {self['loadavg'].partition(' ')[0]}")
         return self._sample(

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from klab.core.resources import PROFILES
 from klab.core.textfile import MIB, read_text
 from klab.core.tools import find_program
-from klab.errors import InputError
+from klab.errors import InputError, as_input_error
 from klab.guest.roots import HostRoot, Root
 
 LoadName = Literal["training", "validation"]
@@ -131,10 +131,8 @@ def load_job(name: str, load: LoadName = "validation") -> Job:
             f"there is no workload named {name!r}",
             f"choose from {', '.join(workload_names())}, or name a TOML file",
         )
-    try:
+    with as_input_error(f"{path} is not a workload: ", msgspec.DecodeError, RecursionError):
         workload = msgspec.toml.decode(read_text(path, MIB), type=Workload)
-    except (msgspec.DecodeError, RecursionError) as error:
-        raise InputError(f"{path} is not a workload: {error}") from error
     return Job(
         workload, workload.loads.get(load) or next(iter(workload.loads.values())), path.parent.resolve()
     )
@@ -142,10 +140,8 @@ def load_job(name: str, load: LoadName = "validation") -> Job:
 
 def command_job(command: str, carry: Sequence[str]) -> Job:
     """A job for --command. Each program that the shell command names is copied into the guest."""
-    try:
+    with as_input_error("--command cannot be read: ", ValueError):
         words = list(_shell_words(command))
-    except ValueError as error:
-        raise InputError(f"--command cannot be read: {error}") from error
     programs = {word: "" for word in words if not _SHELL_BUILTIN.fullmatch(word) and find_program(word)}
     if not words:
         raise InputError("--command is empty")

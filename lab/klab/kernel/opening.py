@@ -7,7 +7,7 @@ from pathlib import Path
 from klab.core import process, progress
 from klab.core.cache import Cache
 from klab.core.tools import MODPROBE, Need, require
-from klab.errors import InputError, StepError
+from klab.errors import InputError, StepError, as_input_error
 from klab.kernel.arch import DEFAULT_ARCH, Arch
 from klab.kernel.built import Kernel
 
@@ -110,10 +110,8 @@ def open_packages(packages: Sequence[Path], cache: Cache, arch: Arch) -> Kernel:
 
 
 def _extract(package: Path, root: Path) -> None:
-    try:
+    with as_input_error(f"{package} cannot be unpacked. ", StepError):
         if package.suffix == ".deb":
             process.output_of([*require([_DPKG]), "--extract", package, root])
         else:
             process.output_of([*require([_BSDTAR]), "--no-same-owner", "-xf", package, "-C", root])
-    except StepError as error:
-        raise InputError(f"{package} cannot be unpacked. {error}") from error

@@ -11,7 +11,7 @@ from klab.core import process, progress
 from klab.core.cache import Cache
 from klab.core.digests import file_digest
 from klab.core.versions import Version, dotted, tree_version
-from klab.errors import InputError, StepError
+from klab.errors import InputError, StepError, as_input_error
 from klab.kernel.arch import DEFAULT_ARCH
 
 DISTRIBUTION_SOURCE = Path("/usr/src/linux-source-6.12.tar.xz")
@@ -102,10 +102,8 @@ def _unpacked(tarball: Path, identity: str, cache: Cache) -> Path:
         with progress.step(f"Unpacking {tarball.name}"):
             contents = folder / "contents"
             contents.mkdir()
-            try:
+            with as_input_error(f"{tarball} is not a tarball that can be unpacked. ", StepError):
                 process.output_of(["tar", "--no-same-owner", "-xf", tarball, "-C", contents])
-            except StepError as error:
-                raise InputError(f"{tarball} is not a tarball that can be unpacked. {error}") from error
             next(contents.glob("*/MAINTAINERS"), contents / "MAINTAINERS").parent.rename(folder / "linux")
             version_of(folder / "linux", tarball)
 

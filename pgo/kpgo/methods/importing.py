@@ -4,8 +4,7 @@ import re
 import tempfile
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -13,7 +12,7 @@ from msgspec.structs import replace
 from klab.core import process, progress
 from klab.core.textfile import MIB, iter_lines
 from klab.core.tools import PERF, PERF_ENVIRONMENT, require
-from klab.errors import InputError, StepError
+from klab.errors import InputError, StepError, as_input_error
 from klab.kernel.built import module_name
 from klab.machines.tracer import Trace
 from kpgo.methods import METHODS
@@ -44,7 +43,8 @@ def import_profile(
         return _from_gcov(path, objects, origin, training)
     with path.open("rb") as file:
         start = file.read(4096)
-    with _named(path):
+    # A tool's failure is bad input here, since the tool was only reading the user's file.
+    with as_input_error(f"cannot import {path}: ", InputError, StepError):
         if _LLVM_SAMPLES.match(start):
             return _from_samples(path, origin, training)
         if _LLVM_COUNTERS.match(start):
@@ -62,15 +62,6 @@ def import_profile(
         if start.startswith(MAGIC):
             return from_counters_file(path, kernel, training)
         return from_perf_script(path, kernel, training, identified=vouched)
-
-
-@contextmanager
-def _named(path: Path) -> Iterator[None]:
-    """Reports a tool's failure as bad input, since the tool was only reading the user's file."""
-    try:
-        yield
-    except (InputError, StepError) as error:
-        raise InputError(f"cannot import {path}: {error}", error.hint) from error
 
 
 def _from_samples(path: Path, origin: Origin, training: Training) -> Profile:
