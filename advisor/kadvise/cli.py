@@ -24,7 +24,7 @@ from klab.core.outputs import Contents, claim_file, claim_folder, numbered, path
 from klab.core.textfile import write_texts
 from klab.errors import InputError
 from klab.kernel.config import ARCHES
-from klab.pages.write import print_page
+from klab.pages.write import print_json, print_page
 lazy from kadvise.advice.verify import verify_rules
 lazy from kadvise.evidence.record import record_command, record_process
 lazy from kadvise.evidence.summary import summarize
@@ -101,16 +101,16 @@ def check(
         reports = [advisor.check(config) for config in configs] or [advisor.check()]
     except InputError as error:
         if output_format == "sarif":
-            _print_json(failure_document(error))
+            print_json(failure_document(error))
         raise
     detailed = show_all or output_format != "text"
     match output_format, reports:
         case "sarif", _:
-            _print_json(sarif_document(reports, fail_on))
+            print_json(sarif_document(reports, fail_on))
         case "json", [report]:
-            _print_json(json.report_document(report))
+            print_json(json.report_document(report))
         case "json", _:
-            _print_json(json.matrix_document(reports))
+            print_json(json.matrix_document(reports))
         case _, [report]:
             print_page(check_page(report, detailed), output_format)
         case _, [before, after]:
@@ -183,10 +183,7 @@ def verify(config: Path, only: tuple[str, ...], no_rebuild: bool, output_format:
     )
     with bench.machine.in_use():
         found = verify_rules(advisor, bench, config, lab.setup_from(options), only, rebuild=not no_rebuild)
-    if output_format == "json":
-        _print_json(verify_document(found))
-    else:
-        print_page(verify_page(found), output_format)
+    print_page(verify_page(found), output_format, verify_document(found))
 
 
 @main.command()
@@ -197,10 +194,7 @@ def explain(rule_id: str, rule_files: tuple[Path, ...], output_format: str) -> N
     """Show a rule's figures, remedies and sources."""
     rules = load_rules(rule_files)
     rule = rules.rule(rule_id.lower())
-    if output_format == "json":
-        _print_json(json.rules_document([rule], rules))
-    else:
-        print_page(explain_page(rule, rules), output_format)
+    print_page(explain_page(rule, rules), output_format, json.rules_document([rule], rules))
 
 
 @main.command("rules")
@@ -210,10 +204,8 @@ def explain(rule_id: str, rule_files: tuple[Path, ...], output_format: str) -> N
 def list_rules(rule_files: tuple[Path, ...], output_format: str, show_all: bool) -> None:
     """List the rules."""
     rules = load_rules(rule_files)
-    if output_format == "json":
-        _print_json(json.rules_document(list(rules.rules.values()), rules))
-    else:
-        print_page(reference_page(rules) if show_all else index_page(rules), output_format)
+    page = reference_page(rules) if show_all else index_page(rules)
+    print_page(page, output_format, json.rules_document(list(rules.rules.values()), rules))
 
 
 @main.command()
@@ -223,10 +215,7 @@ def list_rules(rule_files: tuple[Path, ...], output_format: str, show_all: bool)
 def profile(files: tuple[Path, ...], arch: str | None, output_format: str) -> None:
     """Show what was understood of a profile."""
     workload = merge_workloads(read_profiles(files, arch))
-    if output_format == "json":
-        _print_json(summarize(workload))
-    else:
-        print_page(profile_page(workload), output_format)
+    print_page(profile_page(workload), output_format, summarize(workload))
 
 
 @main.command(context_settings={"allow_interspersed_args": False})
@@ -261,7 +250,3 @@ def record(
     for note in [*recording.workload.notes, *recording.system.notes]:
         click.echo(f"note: {note}", err=True)
     click.echo(f"recorded; next: kadvise check {shlex.quote(str(output))}", err=True)
-
-
-def _print_json(document: object) -> None:
-    click.echo(json.write_json(document).encode(), nl=False)

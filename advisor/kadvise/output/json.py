@@ -9,16 +9,11 @@ from kadvise.advice.compare import diff
 from kadvise.advice.findings import Finding
 from kadvise.advice.report import Report
 from kadvise.output.wording import slowed_operations
-from kadvise.rules.conditions import Condition
 from kadvise.rules.load import RuleSet
 from kadvise.rules.model import Rule
 from klab.pages.document import one_line
 
 SCHEMA = 1
-
-
-def write_json(document: object) -> str:
-    return msgspec.json.format(msgspec.json.encode(document, enc_hook=_condition_text)).decode() + "\n"
 
 
 def report_document(report: Report) -> dict[str, Any]:
@@ -48,7 +43,9 @@ def matrix_document(reports: Sequence[Report]) -> dict[str, Any]:
 
 def rules_document(listed: Sequence[Rule], rules: RuleSet) -> dict[str, Any]:
     sources = {reference: rules.source(reference) for rule in listed for reference in rule.references}
-    return {"schema": SCHEMA, "rules": listed, "sources": sources}
+    # A condition is the one field that is not plain data.
+    plain = msgspec.to_builtins(listed, enc_hook=lambda condition: condition.text)
+    return {"schema": SCHEMA, "rules": plain, "sources": sources}
 
 
 def _kernel(report: Report) -> dict[str, Any]:
@@ -87,7 +84,3 @@ def _finding(finding: Finding, rules: RuleSet) -> dict[str, Any]:
         "remedies": finding.remedies,
         "sources": [rules.source(reference) for reference in rule.references],
     }
-
-
-def _condition_text(condition: Condition) -> str:
-    return condition.text

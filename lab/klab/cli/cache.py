@@ -94,10 +94,7 @@ def list_(kinds: tuple[str, ...], output_format: str) -> None:
     """Show the size of each kind of entry, or each entry of some kinds."""
     root = Cache.default().root
     entries = _entries(_folders(root, kinds))
-    if output_format == "json":
-        click.echo(msgspec.json.format(msgspec.json.encode({"schema": 1, "entries": entries})))
-    else:
-        print_page(_page(root, entries, each=bool(kinds)), output_format)
+    print_page(_page(root, entries, each=bool(kinds)), output_format, {"schema": 1, "entries": entries})
 
 
 @cache.command()

@@ -4,7 +4,6 @@ from pathlib import Path
 from typing import Any
 
 import click
-import msgspec
 
 from klab.cli.cache import cache
 from klab.cli.command import CommandGroup
@@ -234,10 +233,7 @@ def merge_(profiles: tuple[str, ...], output: Path, force: bool) -> None:
 def show_(profile: Path, top: int, output_format: str) -> None:
     """Say where a profile came from, what it covers, and which functions are hot."""
     overview = profile_page.overview(stored.read_profile(profile), top)
-    if output_format == "json":
-        click.echo(msgspec.json.format(msgspec.json.encode(overview)))
-    else:
-        print_page(profile_page.page(overview), output_format)
+    print_page(profile_page.page(overview), output_format, overview)
 
 
 @main.command()
