@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Final, Literal
 
 from klab.core import progress
-from klab.core.cache import Cache
 from klab.errors import InputError
 from klab.guest.sample import Sample
 from klab.guest.subject import Subject
@@ -15,9 +14,9 @@ from klab.kernel.arch import DEFAULT_ARCH, Arch
 from klab.kernel.built import Kernel
 from klab.kernel.symbols import Symbol, code_symbols, parse_symbols
 from klab.machines import tracer
-from klab.machines.base import RECORDING, Machine, RunPlan
-from klab.machines.hardware import DEFAULT_TIMEOUT_SECONDS, Hardware
-from klab.machines.qemu import NO_APIC_TIMER, Guest, make_guest, qemu_version
+from klab.machines.base import RECORDING, RunPlan
+from klab.machines.hardware import Hardware
+from klab.machines.qemu import NO_APIC_TIMER, QemuMachine, qemu_version
 
 ICACHE_KIB: Final = 32
 MODULE_SYMBOLS = "module-symbols"
@@ -32,10 +31,9 @@ _LIST_MODULES = {
 
 
 @dataclass(frozen=True)
-class Emulator(Machine):
-    cache: Cache
-    hardware: Hardware = Hardware()  # noqa: RUF009
-    timeout_seconds: float = DEFAULT_TIMEOUT_SECONDS
+class Emulator(QemuMachine):
+    timed = False
+
     data_cache: bool = False
     detail: Literal["edges", "stacks"] | None = None
     detail_with_load_generator: bool = False
@@ -69,20 +67,6 @@ class Emulator(Machine):
         # be waiting for a device.
         icount = f"shift=0,sleep={'off' if self.repeatable else 'on'}"
         return ["-accel", "tcg", "-cpu", self._cpu, "-icount", icount, "-rtc", "base=2020-01-01,clock=vm"]
-
-    def guest(
-        self, subject: Subject, job: Job, afterwards: str, around: tuple[str, str] | None = None
-    ) -> Guest:
-        return make_guest(
-            subject,
-            job,
-            self.hardware,
-            self.cache,
-            timed=False,
-            timeout=self.timeout_seconds,
-            afterwards=afterwards,
-            around_load=around,
-        )
 
     def plan(self, subject: Subject, job: Job) -> RunPlan:
         # Calibrating the APIC timer takes the emulator longer than most loads, and one vCPU can do without

@@ -1,30 +1,24 @@
 """Boots a kernel under KVM, and times it."""
 
-from dataclasses import dataclass
 from pathlib import Path
 
 from klab.core import process
-from klab.core.cache import Cache
 from klab.core.tools import require
 from klab.errors import InputError, StepError
 from klab.guest.sample import Sample
 from klab.guest.subject import Subject
 from klab.guest.workload import Job
 from klab.kernel.arch import DEFAULT_ARCH
-from klab.machines.base import Machine, RunPlan
-from klab.machines.hardware import DEFAULT_TIMEOUT_SECONDS, Hardware
+from klab.machines.base import RunPlan
 from klab.machines.host_state import HostState, read_host_state
-from klab.machines.qemu import boot_needs, make_guest, qemu_version
+from klab.machines.qemu import QemuMachine, boot_needs, qemu_version
 
 _ARGUMENTS = ["-accel", "kvm", "-cpu", "host"]
 _FIRMWARE_SECONDS = 5
 
 
-@dataclass(frozen=True)
-class Kvm(Machine):
-    cache: Cache
-    hardware: Hardware = Hardware()  # noqa: RUF009
-    timeout_seconds: float = DEFAULT_TIMEOUT_SECONDS
+class Kvm(QemuMachine):
+    timed = True
 
     def describe(self) -> str:
         return f"QEMU {qemu_version(DEFAULT_ARCH)} (KVM), {self.hardware.describe()}"
@@ -33,7 +27,7 @@ class Kvm(Machine):
         return read_host_state()
 
     def plan(self, subject: Subject, job: Job) -> RunPlan:
-        guest = make_guest(subject, job, self.hardware, self.cache, timed=True, timeout=self.timeout_seconds)
+        guest = self.guest(subject, job)
 
         def boot(folder: Path, seed: int) -> Sample:
             return guest.boot(folder, _ARGUMENTS).timed(seed)

@@ -7,6 +7,7 @@ import time
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
+from typing import ClassVar
 
 from klab.core import process
 from klab.core.cache import Cache, Recipe
@@ -23,7 +24,8 @@ from klab.guest.workload import Job
 from klab.kernel.arch import Arch
 from klab.kernel.built import Kernel
 from klab.machines import network
-from klab.machines.hardware import Hardware
+from klab.machines.base import Machine
+from klab.machines.hardware import DEFAULT_TIMEOUT_SECONDS, Hardware
 from klab.machines.private_logs import private_logs
 
 # noreplace-smp: on one CPU, the kernel would patch out the lock prefixes that every real server pays for.
@@ -133,49 +135,52 @@ class Guest:
         return report
 
 
-def make_guest(
-    subject: Subject,
-    job: Job,
-    hardware: Hardware,
-    cache: Cache,
-    *,
-    timed: bool,
-    timeout: float,
-    afterwards: str = "",
-    around_load: tuple[str, str] | None = None,
-) -> Guest:
-    """`afterwards` is a script that adds files to the report. `around_load` is a (before, after) pair."""
-    if not subject.kernel:
-        raise InputError("name a kernel to boot", "or measure the running one with --machine local")
-    require(boot_needs(subject.kernel.arch, hardware.disk))
-    if hardware.net and not (job.workload.port and job.kind == "server"):
-        raise InputError(f"--net needs a server with a `port`, which {job.name} is not")
-    options = job.options | hardware.options()
-    options |= {"AUDITSYSCALL": ""} if subject.audit_rules else {}
-    options |= {"CGROUPS": ""} if subject.cgroup else {}
-    modules, audit = module_overlay(subject, options, cache), audit_overlay(subject)
-    devices = ["for module in /boot/modules/*.ko; do insmod $module; done"] if modules.files else []
-    devices += ["mount -t ext4 /dev/vda /data"] if hardware.disk else []
-    devices += network.GUEST_SETUP if hardware.net else []
-    devices.append(_WAIT_UNTIL_IDLE)
-    devices += _JOIN_CGROUP if subject.cgroup else []
-    texts = workload_scripts(job, timed, hardware.disk) | audit.texts
-    texts["/boot/settings"] = "".join(f"{line}\n" for line in devices) + settings_script(subject)
-    texts["/boot/afterwards"] = f"dmesg -r -s 1048576 >log\n{afterwards}\n"
-    texts |= network.guest_scripts() if hardware.net else {}
-    if around_load:
-        texts["/workload/load"] = texts["/workload/run"]
-        texts["/workload/run"] = "{}\nsh -e /workload/load\n{}\n".format(*around_load)
-    root = root_archive(workload_root(job, cache), cache)
-    # Unpacking needs the archive and its contents at once, and the kernel gives it half of the memory.
-    if (needed := 3 * root.stat().st_size // MIB + 128) > hardware.memory_mib:
-        raise InputError(
-            f"{job.name}'s files do not fit in the guest's memory", f"give --memory {needed} or more"
-        )
-    boot_line = " ".join([BOOT_LINE.format(subject.kernel.arch.console), *subject.boot])
-    overlay = Overlay(texts, modules.files | audit.files)
-    launcher = network.host_protection(cache) if hardware.net else ()
-    return Guest(subject.kernel, job, hardware, boot_line, root, overlay, timeout, launcher)
+@dataclass(frozen=True)
+class QemuMachine(Machine):
+    """What the emulator and KVM share: how a guest is put together."""
+
+    timed: ClassVar[bool]  # whether its runs are timed, or else counted
+
+    cache: Cache
+    hardware: Hardware = Hardware()  # noqa: RUF009
+    timeout_seconds: float = DEFAULT_TIMEOUT_SECONDS
+
+    def guest(
+        self, subject: Subject, job: Job, afterwards: str = "", around_load: tuple[str, str] | None = None
+    ) -> Guest:
+        """`afterwards` is a script that adds files to the report. `around_load` is a (before, after) pair."""
+        hardware, cache = self.hardware, self.cache
+        if not subject.kernel:
+            raise InputError("name a kernel to boot", "or measure the running one with --machine local")
+        require(boot_needs(subject.kernel.arch, hardware.disk))
+        if hardware.net and not (job.workload.port and job.kind == "server"):
+            raise InputError(f"--net needs a server with a `port`, which {job.name} is not")
+        options = job.options | hardware.options()
+        options |= {"AUDITSYSCALL": ""} if subject.audit_rules else {}
+        options |= {"CGROUPS": ""} if subject.cgroup else {}
+        modules, audit = module_overlay(subject, options, cache), audit_overlay(subject)
+        devices = ["for module in /boot/modules/*.ko; do insmod $module; done"] if modules.files else []
+        devices += ["mount -t ext4 /dev/vda /data"] if hardware.disk else []
+        devices += network.GUEST_SETUP if hardware.net else []
+        devices.append(_WAIT_UNTIL_IDLE)
+        devices += _JOIN_CGROUP if subject.cgroup else []
+        texts = workload_scripts(job, self.timed, hardware.disk) | audit.texts
+        texts["/boot/settings"] = "".join(f"{line}\n" for line in devices) + settings_script(subject)
+        texts["/boot/afterwards"] = f"dmesg -r -s 1048576 >log\n{afterwards}\n"
+        texts |= network.guest_scripts() if hardware.net else {}
+        if around_load:
+            texts["/workload/load"] = texts["/workload/run"]
+            texts["/workload/run"] = "{}\nsh -e /workload/load\n{}\n".format(*around_load)
+        root = root_archive(workload_root(job, cache), cache)
+        # Unpacking needs the archive and its contents at once, and the kernel gives it half of the memory.
+        if (needed := 3 * root.stat().st_size // MIB + 128) > hardware.memory_mib:
+            raise InputError(
+                f"{job.name}'s files do not fit in the guest's memory", f"give --memory {needed} or more"
+            )
+        boot_line = " ".join([BOOT_LINE.format(subject.kernel.arch.console), *subject.boot])
+        overlay = Overlay(texts, modules.files | audit.files)
+        launcher = network.host_protection(cache) if hardware.net else ()
+        return Guest(subject.kernel, job, hardware, boot_line, root, overlay, self.timeout_seconds, launcher)
 
 
 def _disk(folder: Path) -> list[str]:
