@@ -13,6 +13,8 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
+from klab.core.grouping import grouped
+
 UNNAMED = "(unnamed)"  # a kernel frame without a symbol
 OTHER = "(other)"  # syscalls that were counted but not named
 
@@ -64,11 +66,7 @@ class Samples(Struct, omit_defaults=True, dict=True):
 
     @cached_property
     def _stacks_with(self) -> dict[str, list[str]]:
-        index = defaultdict(list)
-        for stack in self.stacks:
-            for name in stack.split(";"):
-                index[name].append(stack)
-        return index
+        return grouped((name, stack) for stack in self.stacks for name in stack.split(";"))
 
     @cached_property
     def _own(self) -> dict[str, float]:

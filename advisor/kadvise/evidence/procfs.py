@@ -47,18 +47,6 @@ def is_32_bit(executable: Path) -> bool:
     return False
 
 
-def family(pid: int) -> list[int]:
-    """The pid and its descendants, without kadvise itself and its children."""
-    children = defaultdict(list)
-    for entry in _PROC.glob("[0-9]*"):
-        if (stat := _stat(entry.name)) and int(entry.name) != os.getpid():
-            children[int(stat[1])].append(int(entry.name))
-    members = [pid]
-    for member in members:
-        members.extend(children[member])
-    return members
-
-
 def io_counters(pid: int) -> Counter[str]:
     return Counter({name: int(n) for name, n in re.findall(r"(rchar|syscr|syscw): (\d+)", _read(pid, "io"))})
 

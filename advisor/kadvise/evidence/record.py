@@ -16,6 +16,7 @@ from kadvise.evidence.model import Activity, Recording
 from kadvise.evidence.observers import Observation
 from kadvise.evidence.redact import redacted
 from kadvise.evidence.traits import with_facts
+from klab.core import process
 from klab.errors import InputError
 
 Window = Callable[[Callable[[], None]], object]
@@ -122,7 +123,7 @@ def record_during(
     """
     if not procfs.is_running(pid):
         raise InputError(f"there is no running process {pid}")
-    pids = [member for member in procfs.family(pid) if procfs.is_running(member)]
+    pids = [member for member in process.family(pid) if procfs.is_running(member)]
     programs, facts = list(dict.fromkeys(filter(None, map(procfs.program, pids)))), procfs.facts(pids)
     runs_32_bit = any(procfs.is_32_bit(Path(f"/proc/{member}/exe")) for member in pids)
     with ExitStack() as stack:
@@ -151,11 +152,11 @@ def _wait(pid: int, seconds: float, poll: Callable[[], None]) -> None:
 
 
 def _usage_during(pid: int, window: Window) -> dict[str, float]:
-    first = procfs.counters(procfs.family(pid)) | {"elapsed": time.monotonic()}
+    first = procfs.counters(process.family(pid)) | {"elapsed": time.monotonic()}
     last = dict(first)
 
     def poll() -> None:
-        now = procfs.counters(procfs.family(pid))
+        now = procfs.counters(process.family(pid))
         if procfs.is_running(pid):
             last.update(now, elapsed=time.monotonic())
 
@@ -170,7 +171,7 @@ def _usage_during(pid: int, window: Window) -> dict[str, float]:
 
 def _add_traced_window(workload: Activity, untraced: Mapping[str, float], pid: int, window: Window) -> None:
     """Runs `window` again under strace, and scales the syscall counts to the work of the untraced run."""
-    with observers.strace_syscalls(procfs.family(pid)) as observation:
+    with observers.strace_syscalls(process.family(pid)) as observation:
         traced = {} if observation.failure else _usage_during(pid, window)
     if not _add_straced(workload, observation):
         return

@@ -8,6 +8,7 @@ from kadvise.advice.findings import Finding
 from kadvise.advice.report import Report
 from kadvise.output import wording
 from kadvise.rules.model import SEVERITIES
+from klab.core.grouping import grouped
 from klab.pages.document import Bar, Block, Chart, Fields, Heading, Inline, Paragraph, Span, Table
 
 _GRID_COLUMNS = 28
@@ -78,10 +79,7 @@ def _overview(reports: Sequence[Report]) -> Iterator[Block]:
     yield Chart("Costly findings", "findings", bars, stacked=True)
     yield Table(["#", "Config", "Kernel", *(level.title() for level in SEVERITIES), "Unknown"], rows)
 
-    numbers_by_note: dict[str, list[str]] = {}
-    for number, report in enumerate(reports, start=1):
-        for note in report.notes:
-            numbers_by_note.setdefault(note, []).append(f"#{number}")
+    numbers_by_note = grouped((note, f"#{n}") for n, report in enumerate(reports, 1) for note in report.notes)
     notes = [
         note if len(numbers) == len(reports) else f"{', '.join(numbers)}: {note}"
         for note, numbers in numbers_by_note.items()

@@ -9,6 +9,7 @@ from kadvise.output.wording import joined, present
 from kadvise.rules.conditions import ALWAYS, Condition
 from kadvise.rules.load import RuleSet
 from kadvise.rules.model import Cost, Remedy, Rule
+from klab.core.grouping import grouped
 from klab.pages.document import Block, Fields, Heading, Inline, Paragraph, Span, Table
 
 
@@ -36,9 +37,7 @@ def reference_page(rules: RuleSet) -> Iterator[Block]:
         "kadvise rules --all --format markdown"
     )
     yield Fields([("Fields and conditions", [Span("rule-format.md", url="rule-format.md")])])
-    categories: dict[str, list[Rule]] = {}
-    for rule in rules.rules.values():
-        categories.setdefault(rule.category, []).append(rule)
+    categories = grouped((rule.category, rule) for rule in rules.rules.values())
     yield Table(["Category", "Rules"], [[c, ", ".join(r.id for r in held)] for c, held in categories.items()])
     for category, held in categories.items():
         yield Heading(f"Category: {category}")

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import msgspec
 
+from klab.core.grouping import grouped
 from klab.core.redact import masked_arguments, masked_setting
 from klab.core.stored import StoredFormat
 from klab.core.textfile import MIB, read_text
@@ -28,11 +29,7 @@ class Result(msgspec.Struct, frozen=True, omit_defaults=True):
 
     def boots(self) -> dict[str, list[Measurement]]:
         """Each boot's measurement, keyed by workload or test name."""
-        boots: dict[str, list[Measurement]] = {}
-        for sample in self.samples:
-            for name, measurement in sample.measurements.items():
-                boots.setdefault(name, []).append(measurement)
-        return boots
+        return grouped(item for sample in self.samples for item in sample.measurements.items())
 
     @property
     def headline(self) -> str:

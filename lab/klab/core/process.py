@@ -10,6 +10,7 @@ from pathlib import Path
 from tempfile import TemporaryFile
 from typing import Any
 
+from klab.core.grouping import grouped
 from klab.core.interruption import raise_if_interrupted
 from klab.errors import StepError
 
@@ -51,7 +52,7 @@ def _started(command: Command, **settings: Any) -> Iterator[subprocess.Popen[Any
 def _stop(child: subprocess.Popen[Any]) -> None:
     """Stops the child and its descendants, since a shell does not forward signals to a compiler or linker."""
     for number in signal.SIGTERM, signal.SIGKILL:
-        for pid in _family(child.pid):
+        for pid in family(child.pid):
             with suppress(ProcessLookupError, PermissionError):
                 os.kill(pid, number)
         with suppress(subprocess.TimeoutExpired):
@@ -59,16 +60,17 @@ def _stop(child: subprocess.Popen[Any]) -> None:
             return
 
 
-def _family(ancestor: int) -> list[int]:
-    parents = {}
+def family(ancestor: int) -> list[int]:
+    """The pid and its descendants, without this process and its own children."""
+    links = []
     for folder in Path("/proc").glob("[0-9]*"):
-        with suppress(OSError):  # the process has ended meanwhile
+        with suppress(OSError, ValueError):  # the process has ended meanwhile
             _state, parent, *_ = (folder / "stat").read_bytes().rpartition(b")")[2].split()
-            parents[int(folder.name)] = int(parent)
-    family = [ancestor]
-    for member in family:
-        family.extend(pid for pid, parent in parents.items() if parent == member)
-    return family
+            links.append((int(parent), int(folder.name)))
+    children, members = grouped(links), [ancestor]
+    for member in members:
+        members.extend(pid for pid in children.get(member, []) if pid != os.getpid())
+    return members
 
 
 def log_text(log: Path) -> str:

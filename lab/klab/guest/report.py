@@ -2,11 +2,11 @@
 
 import re
 import tarfile
-from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
 from klab.core import process
+from klab.core.grouping import grouped
 from klab.errors import StepError, as_input_error
 from klab.guest.metrics import TAIL_LATENCY, TIME, Counts
 from klab.guest.sample import EMULATED, Columns, Measurement, Sample
@@ -70,9 +70,7 @@ class GuestReport:
         names = [name for name, _ in self._windows()]
         if len(names) != len(windows):
             raise self._failure(f"it printed {len(names)} samples, and marked {len(windows)} windows")
-        rows = defaultdict(list)
-        for name, window in zip(names, windows, strict=True):
-            rows[name].append(window)
+        rows = grouped(zip(names, windows, strict=True))
         measurements = {
             name: self._measurement(_columns([own for own, _ in both]), _columns([load for _, load in both]))
             for name, both in rows.items()
@@ -80,9 +78,7 @@ class GuestReport:
         return self._sample(seed, measurements, kaslr_slide, [])
 
     def timed(self, seed: int) -> Sample:
-        columns: dict[str, Columns] = defaultdict(lambda: {TIME: []})
-        for name, time in self._windows():
-            columns[name][TIME].append(time)
+        columns = {name: {TIME: times} for name, times in grouped(self._windows()).items()}
         if (pattern := self._job.workload.tail_latency) and not self._job.workload.tests:
             found = [re.findall(pattern, output, re.MULTILINE) for output in self._outputs]
             if not all(found):

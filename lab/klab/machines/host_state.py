@@ -1,10 +1,10 @@
 """A running system's boot and settings. Timed runs belong together only while these stay the same."""
 
 import hashlib
-from collections import defaultdict
 from collections.abc import Mapping
 
 from klab.core import process
+from klab.core.grouping import grouped
 from klab.core.resources import GUEST_SCRIPTS
 
 HostState = Mapping[str, str]  # path -> digest of the value, since some values are secret keys
@@ -14,10 +14,8 @@ _BOOT_ID = "/proc/sys/kernel/random/boot_id"
 
 def read_host_state(shell: process.Command = ("sh",)) -> HostState:
     """`shell` is the command that starts a shell on the system. The script goes to its standard input."""
-    values = defaultdict(list)
-    for line in process.output_of(shell, stdin=(GUEST_SCRIPTS / "host-state").read_text()).splitlines():
-        path, _, value = line.partition(":")
-        values[path].append(value)
+    listing = process.output_of(shell, stdin=(GUEST_SCRIPTS / "host-state").read_text())
+    values = grouped(line.partition(":")[::2] for line in listing.splitlines())
     # A file of several lines holds statistics, and is writable only to clear them.
     settings = {path: lines[0] for path, lines in values.items() if len(lines) == 1}
     return {path: hashlib.sha256(value.encode()).hexdigest() for path, value in settings.items()}

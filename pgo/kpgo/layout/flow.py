@@ -11,6 +11,7 @@ from itertools import accumulate
 from pathlib import Path
 from typing import NamedTuple
 
+from klab.core.grouping import grouped
 from klab.kernel.symbols import Symbol
 from klab.machines.tracer import Trace
 from kpgo.layout.block_map import Block, MappedFunction
@@ -100,9 +101,7 @@ def write_layout(blocks: Sequence[PlacedBlock], flow: Flow, folder: Path, may_sp
 
     LLVM moves the blocks that a cluster omits to the function's cold part.
     """
-    places: dict[str, list[int]] = defaultdict(list)
-    for place, block in enumerate(blocks):
-        places[block.function].append(place)
+    places = grouped((block.function, place) for place, block in enumerate(blocks))
     hot: dict[str, dict[int, int]] = defaultdict(dict)
     for place in _hottest(flow.counts, _HOT_SHARE):
         hot[blocks[place].function][place] = flow.counts[place]

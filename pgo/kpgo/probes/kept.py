@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from klab.core.cache import Cache
+from klab.core.grouping import grouped
 from klab.core.resources import KBUILD_WRAPPERS
 from klab.kernel.built import Kernel
 from klab.kernel.symbols import source_name
@@ -55,9 +56,7 @@ def kept_among(baseline: Mapping[str, Inventory], own_probes: Sequence[str], cac
 
 
 def _matches(probes: set[str], present: set[str]) -> dict[str, list[str]]:
-    by_lower_case: dict[str, list[str]] = {}
-    for name in present:
-        by_lower_case.setdefault(name.lower(), []).append(name)
+    by_lower_case = grouped((name.lower(), name) for name in present)
 
     def matching(probe: str) -> list[str]:
         keys = fnmatch.filter(by_lower_case, probe) if re.search(r"[*?]", probe) else [probe]
