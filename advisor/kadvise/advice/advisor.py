@@ -13,7 +13,7 @@ from kadvise.evidence.merge import beside_own, merge_systems, merge_workloads
 from kadvise.evidence.model import Activity, System
 from kadvise.evidence.stored import is_recording, named_workload, read_recording
 from kadvise.rules.load import load_rules, require_known
-from klab.core.versions import parse_version
+from klab.core.versions import dotted, parse_version
 from klab.errors import InputError
 from klab.kernel.config import ARCH_OF_NAME, KernelConfig, parse_config, read_config
 lazy from kadvise.evidence import system
@@ -56,9 +56,7 @@ class Advisor:
         self._profiles = list(profiles)
         self._workloads: list[Activity] | None = None
         self._given = _read_system(cmdline, vulnerabilities, list(sysctls), audit_rules)
-        self._running = System()
-        if live:
-            self._running = read_live_system()
+        self._running = read_live_system() if live else System()
         self._live = live
 
     def check(self, config: File | KernelConfig | None = None, booted: System | None = None) -> Report:
@@ -111,8 +109,6 @@ class Advisor:
 
 
 def read_profiles(paths: Sequence[File], arch: str | None) -> list[Activity]:
-    if not paths:
-        return []
     return [read_profile(Path(path), arch) for path in paths]
 
 
@@ -137,5 +133,4 @@ def _config_of(system: System, name: str) -> tuple[KernelConfig, System]:
 
 
 def _release_number(release: str | None) -> str | None:
-    version = parse_version(release or "")
-    return ".".join(map(str, version)) if version else None
+    return dotted(parse_version(release or "")) or None

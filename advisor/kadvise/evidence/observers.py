@@ -10,7 +10,7 @@ import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
@@ -109,20 +109,16 @@ def _perf(
             observation.workload = workload
 
 
-@contextmanager
-def count_events(pids: Sequence[int], with_syscalls: bool) -> Iterator[Observation]:
+def count_events(pids: Sequence[int], with_syscalls: bool) -> AbstractContextManager[Observation]:
     """Exact totals, kept by the kernel."""
     events = "task-clock,page-faults,context-switches" + ",raw_syscalls:sys_enter" * with_syscalls
     read = partial(read_perf_stat, of_processes=True)
-    with _perf(["stat", "-x,", "--log-fd=1", "-e", events], pids, read) as observation:
-        yield observation
+    return _perf(["stat", "-x,", "--log-fd=1", "-e", events], pids, read)
 
 
-@contextmanager
-def sample_stacks(pids: Sequence[int]) -> Iterator[Observation]:
+def sample_stacks(pids: Sequence[int]) -> AbstractContextManager[Observation]:
     options = ["-e", "cpu-clock", "-F", str(SAMPLES_PER_SECOND), "-g", "--kernel-callchains"]
-    with _perf(["record", "-o", "-", *options], pids, read_perf_script, [*SCRIPT, "-i", "-"]) as observation:
-        yield observation
+    return _perf(["record", "-o", "-", *options], pids, read_perf_script, [*SCRIPT, "-i", "-"])
 
 
 @contextmanager

@@ -63,15 +63,11 @@ def read_profile(path: Path, arch: str | None = None) -> Activity:
     """`arch` gives syscall numbers their names, unless the file names its own."""
     arch = arch or ""
     try:
-        if _is_perf_data(path):
-            workload = read_perf_data(path, arch)
-        else:
-            workload = parse_profile(iter_lines(path), arch)
+        return read_perf_data(path, arch) if _is_perf_data(path) else parse_profile(iter_lines(path), arch)
     except InputError as error:
         if str(path) in str(error).split():  # errors from klab.core.textfile name the file already
             raise
         raise InputError(f"{path}: {error}", error.hint) from error
-    return workload
 
 
 def parse_profile(lines: Iterator[str], arch: str) -> Activity:

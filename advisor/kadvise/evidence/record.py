@@ -54,14 +54,11 @@ class _Perf:
                 self.totals = attempt.enter_context(observers.count_events(pids, not self.names.failure))
                 left = list(filter(procfs.is_running, pids))
                 spare_attempts -= len(left) == len(pids)
-                if not (left and spare_attempts and any(o.lost_its_target for o in self._observations)):
+                lost_a_target = any(each.lost_its_target for each in (self.stacks, self.names, self.totals))
+                if not (left and spare_attempts and lost_a_target):
                     stack.enter_context(attempt.pop_all())
                     return
             pids = left
-
-    @property
-    def _observations(self) -> tuple[Observation, ...]:
-        return self.stacks, self.names, self.totals
 
     def complete(self, workload: Activity, runs_32_bit: bool) -> None:
         """Adds perf's results to the figures from /proc. Call it after the perf processes have ended."""

@@ -70,7 +70,7 @@ class Bench:
 
     def whole_config(self, side: Side, found: Kernel | KernelConfig) -> tuple[Builder, KernelConfig]:
         is_tree = side.path and (side.path / "Kconfig").is_file()
-        builder = self.builder.of_tree(side.path) if side.path and is_tree else self.builder
+        builder = replace(self.builder, source_path=side.path) if is_tree else self.builder
         if isinstance(found, Kernel):
             if not (config := found.known_config()):
                 raise InputError(f"{side.name} comes without its config, so it cannot be rebuilt")

@@ -3,7 +3,7 @@
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from functools import cache, partial
 
 import msgspec
 
@@ -48,18 +48,14 @@ class Cues(msgspec.Struct, frozen=True):
     vulnerabilities: list[Setting]
 
 
-@dataclass(frozen=True)
-class _Names:
-    symbols: Sequence[Symbol]
-
-    def at(self, address: int) -> str | None:
-        place = bisect_right(self.symbols, address, key=lambda symbol: symbol.start)
-        if not place or address - (start := self.symbols[place - 1].start) > _LARGEST_FUNCTION:
-            return None
-        first = bisect_right(self.symbols, start - 1, key=lambda symbol: symbol.start)
-        # One address may have several names: a section's start, or a system call's two entry points.
-        name = min((symbol.name for symbol in self.symbols[first:place]), key=_name_rank)
-        return name.partition(".")[0]  # without .isra.0, .cold and the like
+def _name_at(symbols: Sequence[Symbol], address: int) -> str | None:
+    place = bisect_right(symbols, address, key=lambda symbol: symbol.start)
+    if not place or address - (start := symbols[place - 1].start) > _LARGEST_FUNCTION:
+        return None
+    first = bisect_right(symbols, start - 1, key=lambda symbol: symbol.start)
+    # One address may have several names: a section's start, or a system call's two entry points.
+    name = min((symbol.name for symbol in symbols[first:place]), key=_name_rank)
+    return name.partition(".")[0]  # without .isra.0, .cold and the like
 
 
 def _name_rank(name: str) -> tuple[bool, bool, str]:
@@ -73,18 +69,16 @@ def _name_rank(name: str) -> tuple[bool, bool, str]:
 def stacks_of(runs: Sequence[Run], symbols: Sequence[Symbol]) -> Stacks:
     """The mean cycles of each call stack over these runs, which must all be of one workload or test."""
     stacks: dict[tuple[str, ...], float] = defaultdict(float)
-    image, known = _Names(symbols), dict[int, str | None]()
+    name_in_image = cache(partial(_name_at, symbols))
     for run in runs:
         traced = tracer.read(run.folder, tracer.Paths)
-        modules = _Names(parse_symbols((run.folder / MODULE_SYMBOLS).read_text()))
+        modules = parse_symbols((run.folder / MODULE_SYMBOLS).read_text())
         [measured] = run.sample().measurements.values()
         units = len(runs) * measured.units * len(next(iter(measured.windows.values())))
         paths: list[tuple[str, ...]] = [()]
         for caller, address, counts in traced.paths:
-            if address not in known:
-                known[address] = image.at(address)
-            name = known[address] or modules.at((address + traced.kaslr_slide) % 2**64) or UNNAMED
-            paths.append((*paths[caller], name))
+            name = name_in_image(address) or _name_at(modules, (address + traced.kaslr_slide) % 2**64)
+            paths.append((*paths[caller], name or UNNAMED))
             if cycles := modelled_cycles(counts):
                 stacks[paths[-1]] += cycles / units
     return stacks

@@ -59,17 +59,14 @@ _common = shared.group(
     shared.format_option(),
     _output_option("--save", claim_file, "Also write the JSON to a new file."),
 )
-_sides = shared.group(
-    *(
-        shared.group(
-            click.option(
-                f"--fragment-{side}", type=FILE, help=f"Change {side.upper()}'s config, and build both."
-            ),
-            setup_options(side),
-        )
-        for side in "ab"
-    )
-)
+
+
+def _side_options(side: str) -> shared.Decorator:
+    help_text = f"Change {side.upper()}'s config, and build both."
+    return shared.group(click.option(f"--fragment-{side}", type=FILE, help=help_text), setup_options(side))
+
+
+_sides = shared.group(_side_options("a"), _side_options("b"))
 _PERCENT = click.FloatRange(0, 10_000)
 
 

@@ -1,6 +1,6 @@
 """Builds the kernels that a command names. Each build reuses the object files of the one before."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
@@ -69,6 +69,3 @@ class Builder:
         """`config` must be a result of `configured` or `changed`."""
         require(option_needs(config))
         return build_kernel(self.kbuild(config, source), Path(config.name), title, PLAIN, incremental_objects)
-
-    def of_tree(self, tree: Path) -> Builder:
-        return replace(self, source_path=tree)

@@ -11,7 +11,7 @@ from klab.core.grouping import grouped
 from klab.core.resources import KBUILD_WRAPPERS
 from klab.kernel.built import Kernel
 from klab.kernel.symbols import source_name
-from kpgo.probes.inventory import Inventory, inventories
+from kpgo.probes.inventory import inventories
 
 KEPT_LIST = "kept-functions"
 
@@ -31,12 +31,9 @@ def built_in_probes() -> list[str]:
     return re.sub(r"#.*", "", (KBUILD_WRAPPERS / "probed-functions").read_text()).split()
 
 
-def kept_functions(baseline: Kernel, own_probes: Sequence[str], cache: Cache) -> Kept:
-    return kept_among(inventories(baseline, cache), own_probes, cache)
-
-
-def kept_among(baseline: Mapping[str, Inventory], own_probes: Sequence[str], cache: Cache) -> Kept:
+def kept_functions(kernel: Kernel, own_probes: Sequence[str], cache: Cache) -> Kept:
     """A static function is kept only in files where the baseline has it out of line, as probes need."""
+    baseline = inventories(kernel, cache)
     present = {source_name(f.symbol) for binary in baseline.values() for f in binary.functions}
     wanted = {*built_in_probes(), *own_probes}.union(*(binary.marked for binary in baseline.values()))
     matches = _matches(wanted, present)
