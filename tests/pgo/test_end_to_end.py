@@ -87,14 +87,14 @@ def baseline(output):
 
 @pytest.fixture(scope="module")
 def training(baseline, cache, bbr_workload):
-    return autofdo.trace(baseline, load_job(str(bbr_workload), "training"), Emulator(cache))
+    return autofdo.trace(baseline, Trial(load_job(str(bbr_workload), "training"), Emulator(cache)))
 
 
 @pytest.fixture(scope="module")
 def exact(baseline, cache, bbr_workload):
     """The sample profile of that same trace."""
     trial = Trial(load_job(str(bbr_workload), "training"), Emulator(cache))
-    return METHODS["autofdo"].train(baseline, trial.job, trial.machine, Origin(), trial.as_training())[0]
+    return METHODS["autofdo"].train(baseline, trial, Origin())[0]
 
 
 @pytest.fixture

@@ -1,7 +1,8 @@
 """What conditions can ask about one kernel, its system and its workload. None means "unknown"."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
 from kadvise.evidence.knobs import KNOBS
@@ -16,25 +17,21 @@ from klab.kernel.quirks import SYSCTLS_ON_BOOT_LINE
 _QUOTED_LENGTH = 200
 
 
+@dataclass
 class Facts:
     """Has a method for each function and variable that a condition may name.
 
     `seen` and `missing` record each question, so that a finding can show its evidence.
     """
 
-    def __init__(
-        self,
-        rules: RuleSet,
-        config: KernelConfig,
-        system: System,
-        workload: Activity | None = None,
-        traits: Iterable[str] = (),
-    ) -> None:
-        self.rules = rules
-        self.config = config
-        self.system = system
-        self.workload = workload
-        self.traits = frozenset(traits)
+    rules: RuleSet
+    config: KernelConfig
+    system: System
+    workload: Activity | None = None
+    traits: Collection[str] = ()
+
+    def __post_init__(self) -> None:
+        config, system = self.config, self.system
         self.seen: list[str] = []
         self.missing: list[str] = []
         self._version = parse_version(config.version or "") or None
@@ -139,7 +136,7 @@ class Facts:
         return self._report(enabled, "syscall auditing enabled: ", "audit rules (--audit-rules)")
 
     def trait(self, *names: str) -> bool:
-        declared = self.traits | (self.workload.facts if self.workload else frozenset())
+        declared = {*self.traits, *(self.workload.facts if self.workload else ())}
         found = [name for name in names if name in declared]
         self.seen.extend(f"workload has the trait {name}" for name in found)
         return bool(found)

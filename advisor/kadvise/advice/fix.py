@@ -208,7 +208,7 @@ def _clash(taken: Mapping[str, str], offer: Offer, rules: RuleSet) -> str | None
 
 def _add_collateral(fix: Fix, tree: KconfigTree, config: KernelConfig) -> None:
     resolution = tree.resolve(fix.settings("config"))
-    fix.notes += resolution.notes
+    fix.notes += tree.notes
     fix.collateral = {change.symbol: (change.before, change.after) for change in resolution.collateral}
     # If an option's parent is turned off, the option's own line is redundant, and Kconfig would drop it.
     for line in resolution.lines:

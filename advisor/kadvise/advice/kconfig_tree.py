@@ -40,7 +40,6 @@ class SideEffect:
 class Resolution:
     lines: list[Line]
     collateral: list[SideEffect]
-    notes: list[str]
 
 
 class KconfigTree:
@@ -50,7 +49,7 @@ class KconfigTree:
         self._config = parse_config(config, "the config")
         self._kconfig = load_kconfig(source, self._config, arch)
         self._baseline = self.values({})
-        self._notes = self._differences(tree_version(source))
+        self.notes = self._differences(tree_version(source))
         self._outcomes: dict[tuple[tuple[str, str], ...], Outcome] = {}
 
     def values(self, fragment: Mapping[str, str]) -> dict[str, str]:
@@ -76,7 +75,6 @@ class KconfigTree:
         return Resolution(
             lines=[self._line(name, wanted, after) for name, wanted in fragment.items()],
             collateral=[change for change in changes if change.before != change.after],
-            notes=list(self._notes),
         )
 
     def outcome(self, fragment: Mapping[str, str]) -> Outcome:

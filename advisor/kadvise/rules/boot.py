@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cache
 from typing import NamedTuple
 
 from kadvise.rules.conditions import Condition
@@ -71,21 +73,17 @@ class Reading(NamedTuple):
         return self.values[-1] if self.values else None
 
 
+@dataclass
 class BootLine:
     """A parsed boot line. Queries return None if the answer depends on unknown facts about the kernel."""
 
-    def __init__(
-        self,
-        text: str,
-        parameters: Mapping[str, list[Parameter]],
-        holds: Callable[[Condition], bool | None],
-        version: Version | None,
-    ) -> None:
-        self.text = text
-        self._parameters = parameters
-        self._holds = holds
-        self._version = version
-        self._settings: dict[str, set[Reading]] = {}
+    text: str
+    parameters: Mapping[str, list[Parameter]]
+    holds: Callable[[Condition], bool | None]
+    version: Version | None
+
+    def __post_init__(self) -> None:
+        self.settings = cache(self._read_every_way)
 
     def sets(self, wanted: str) -> bool | None:
         """Whether "name" has any value, or "name=value" is in force."""
@@ -107,7 +105,7 @@ class BootLine:
     def accepts(self, argument: str) -> bool | None:
         """Whether this kernel would act on the argument, were it alone on the line."""
         name = parse_argument(argument)[0]
-        if name not in self._parameters:
+        if name not in self.parameters:
             return True
         return agreed(
             parser is not None and (parser.takes_more or _read(parser, name, argument, version).is_set)
@@ -118,15 +116,10 @@ class BootLine:
         """The arguments of known parameters on which this kernel surely does not act."""
         return [word for word in dict.fromkeys(split_at_init(self.text)[0]) if self.accepts(word) is False]
 
-    def settings(self, name: str) -> set[Reading]:
+    def _read_every_way(self, name: str) -> set[Reading]:
         if not self.text:
             return {Reading()}
-        if name not in self._settings:
-            self._settings[name] = self._read_every_way(name)
-        return self._settings[name]
-
-    def _read_every_way(self, name: str) -> set[Reading]:
-        if name not in self._parameters:
+        if name not in self.parameters:
             arguments = map(parse_argument, split_at_init(self.text)[0])
             return {Reading(tuple(value or "" for given, value in arguments if given == name))}
         return {
@@ -136,9 +129,9 @@ class BootLine:
 
     def _parsers(self, name: str) -> Iterator[tuple[Parameter | None, Version]]:
         """Each parser that this kernel may have; None where it may have none."""
-        for parser in self._parameters[name]:
-            if (applies := self._holds(parser.when)) is not False:
-                yield from ((parser, v) for v in ([self._version] if self._version else [_OLDEST, _NEWEST]))
+        for parser in self.parameters[name]:
+            if (applies := self.holds(parser.when)) is not False:
+                yield from ((parser, v) for v in ([self.version] if self.version else [_OLDEST, _NEWEST]))
             if applies:
                 return
         yield None, _NEWEST
@@ -146,8 +139,8 @@ class BootLine:
     def _has(self, name: str, setting: Reading, wanted: str | None) -> bool:
         if wanted is None or not setting.is_set:
             return setting.is_set
-        if name in self._parameters:
-            words = {word_for(parser, wanted) for parser in self._parameters[name]} - {None}
+        if name in self.parameters:
+            words = {word_for(parser, wanted) for parser in self.parameters[name]} - {None}
             return not words.isdisjoint({setting.value, *setting.added})
         last = setting.values[-1]
         alike = _USUAL_BOOLEANS.get(last.lower(), last) == _USUAL_BOOLEANS.get(wanted, wanted)

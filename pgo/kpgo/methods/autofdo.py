@@ -10,19 +10,19 @@ from pathlib import Path
 import msgspec
 
 from klab.guest.subject import Subject
-from klab.guest.workload import Job
 from klab.kernel.built import Kernel
 from klab.kernel.config import KernelConfig
 from klab.kernel.kbuild import Kbuild, Variant
 from klab.machines import tracer
-from klab.machines.base import Machine, Run
+from klab.machines.base import Run
 from klab.machines.emulator import MODULES
 from kpgo.methods.base import Method
 from kpgo.methods.placement import placement_of
+from kpgo.methods.trials import Trial
 from kpgo.methods.wrappers import wrapped
 from kpgo.profile.compilers import llvm_of
 from kpgo.profile.formats import samples
-from kpgo.profile.model import Function, Origin, Profile, Training
+from kpgo.profile.model import Function, Origin, Profile
 
 TRAINING_SEED = 0  # validation uses the seeds from 1 up
 
@@ -42,10 +42,8 @@ class AutoFdo(Method):
         """Modules stay unstripped, because their line tables turn samples into source lines."""
         return replace(wrapped(kbuild.toolchain, self.name, parts, profile), strips_modules=False)
 
-    def train(
-        self, kernel: Kernel, job: Job, machine: Machine, origin: Origin, training: Training
-    ) -> tuple[Profile, Path]:
-        run = trace(kernel, job, machine)
+    def train(self, kernel: Kernel, trial: Trial, origin: Origin) -> tuple[Profile, Path]:
+        run = trace(kernel, trial)
 
         def convert(folder: Path) -> None:
             loaded = re.findall(r"^(\S+) .* 0x(\w+)", (run.folder / MODULES).read_text(), re.MULTILINE)
@@ -58,9 +56,9 @@ class AutoFdo(Method):
 
         llvm = llvm_of(origin)
         recipe = {"run": run.folder, "kernel": kernel.digest, "llvm": llvm.version, "code": samples}
-        converted = machine.cache.entry("profiles", recipe, convert) / self.input_name
+        converted = trial.machine.cache.entry("profiles", recipe, convert) / self.input_name
         origin = msgspec.structs.replace(origin, function_count=len(placement_of(kernel).functions))
-        return samples.sample_profile(converted.read_bytes(), origin, training, llvm), run.console
+        return samples.sample_profile(converted.read_bytes(), origin, trial.as_training(), llvm), run.console
 
     def add_up(self, scaled: Sequence[tuple[Profile, float]]) -> tuple[list[Function], bytes]:
         llvm, least = llvm_of(scaled[0][0].origin), min(factor for _, factor in scaled)
@@ -86,7 +84,7 @@ class AutoFdo(Method):
         return [function for function in profile.functions if function.name in built]
 
 
-def trace(kernel: Kernel, job: Job, machine: Machine) -> Run:
+def trace(kernel: Kernel, trial: Trial) -> Run:
     """Traces one run. The trace has the kernel's work for the server, and none for the load generator."""
-    plan = machine.tracing(load_generator=False).plan(Subject("the baseline", kernel), job)
-    return plan.run(machine.cache, TRAINING_SEED)
+    plan = trial.machine.tracing(load_generator=False).plan(Subject("the baseline", kernel), trial.job)
+    return plan.run(trial.machine.cache, TRAINING_SEED)

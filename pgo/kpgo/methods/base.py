@@ -5,12 +5,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import ClassVar
 
-from klab.guest.workload import Job
 from klab.kernel.built import Kernel
 from klab.kernel.config import KernelConfig
 from klab.kernel.kbuild import Kbuild, Variant
-from klab.machines.base import Machine
-from kpgo.profile.model import Function, MethodName, Origin, Profile, Training
+from kpgo.methods.trials import Trial
+from kpgo.profile.model import Function, MethodName, Origin, Profile
 
 
 class Method(ABC):
@@ -25,9 +24,7 @@ class Method(ABC):
     def training_variant(self, kbuild: Kbuild, config: KernelConfig) -> Variant: ...
 
     @abstractmethod
-    def train(
-        self, kernel: Kernel, job: Job, machine: Machine, origin: Origin, training: Training
-    ) -> tuple[Profile, Path]:
+    def train(self, kernel: Kernel, trial: Trial, origin: Origin) -> tuple[Profile, Path]:
         """The profile of one run, and that run's console."""
 
     @abstractmethod

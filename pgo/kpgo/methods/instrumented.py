@@ -12,13 +12,13 @@ from msgspec.structs import replace
 
 from klab.guest.report import CONSOLE
 from klab.guest.subject import Subject
-from klab.guest.workload import Job
 from klab.kernel.built import Kernel
 from klab.kernel.config import KernelConfig
 from klab.kernel.kbuild import Kbuild, Variant
-from klab.machines.base import RECORDING, Machine
+from klab.machines.base import RECORDING
 from kpgo.methods.base import Method
 from kpgo.methods.function_lists import FUNCTION_LISTS, notes_of
+from kpgo.methods.trials import Trial
 from kpgo.methods.wrappers import wrapped
 from kpgo.profile.formats.counters import functions_of, read_dump
 from kpgo.profile.model import Function, Origin, Profile, Training
@@ -47,10 +47,9 @@ class Instrumented(Method):
         variant = variant.setting(LOCALVERSION=f"{kbuild.environment.get('LOCALVERSION', '')}-instrumented")
         return dataclasses.replace(variant, variables={**variant.variables, **_ONLY_WARN})
 
-    def train(
-        self, kernel: Kernel, job: Job, machine: Machine, origin: Origin, training: Training
-    ) -> tuple[Profile, Path]:
-        run = machine.record(Subject("the instrumented kernel", kernel), job, START, STOP, COUNTERS_FILE)
+    def train(self, kernel: Kernel, trial: Trial, origin: Origin) -> tuple[Profile, Path]:
+        subject, training = Subject("the instrumented kernel", kernel), trial.as_training()
+        run = trial.machine.record(subject, trial.job, START, STOP, COUNTERS_FILE)
         return self.profile_of((run / RECORDING).read_bytes(), kernel, origin, training), run / CONSOLE
 
     def profile_of(self, dump: bytes, kernel: Kernel, origin: Origin, training: Training) -> Profile:

@@ -31,7 +31,7 @@ def train(method: Method, kbuild: Kbuild, config: Path, kernel: Kernel, trials: 
     profiles, consoles = [], {}
     for trial in trials:
         with progress.step(f"Training on {trial.name}"):
-            profile, console = method.train(kernel, trial.job, trial.machine, origin, trial.as_training())
+            profile, console = method.train(kernel, trial, origin)
         if not profile.weight:
             raise VerdictError(f"the profile is empty: no counter moved under {trial.name}", "check KCFLAGS")
         profiles.append((trial.name, profile, trial.weight))

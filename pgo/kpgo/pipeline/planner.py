@@ -89,7 +89,7 @@ class Planner:
             only_for=() if stored_layout else tracing.trials,
         )
         if tracing.trials:
-            last = Relink(self.kbuild, config, first, TraceLayout(self.kbuild, first, tracing.trials))
+            last = Relink(first, TraceLayout(first, tracing.trials))
             candidate, layout = MatchProfile(first, last), f"from a trace of {names_of(tracing.trials)}"
         else:
             candidate, layout = MatchProfile(first, first), f"skipped: {tracing.skipped}"

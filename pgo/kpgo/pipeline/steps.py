@@ -126,8 +126,7 @@ class BuildOptimized(Step[Linked]):
 
 @dataclass(frozen=True, eq=False)
 class TraceLayout(Step[Layout | None]):
-    kbuild: Kbuild
-    first: Step[Linked]
+    first: BuildOptimized
     trials: Sequence[Trial]
 
     def describe(self) -> str:
@@ -139,14 +138,12 @@ class TraceLayout(Step[Layout | None]):
     def run(self, done: Done) -> Layout | None:
         """Returns None if the profile's stored layout was applied already."""
         first = done[self.first]
-        return None if first.layout else trace_layout(first.kernel, self.trials, self.kbuild.cache)
+        return None if first.layout else trace_layout(first.kernel, self.trials, self.first.kbuild.cache)
 
 
 @dataclass(frozen=True, eq=False)
 class Relink(Step[Linked]):
-    kbuild: Kbuild
-    config: Path
-    first: Step[Linked]
+    first: BuildOptimized
     layout: Step[Layout | None]
 
     def describe(self) -> str:
@@ -156,11 +153,10 @@ class Relink(Step[Linked]):
         first, layout = done[self.first], done[self.layout]
         if not layout:
             return first
-        variant = with_layout(first.variant, layout, self.kbuild.cache)
+        kbuild, config = self.first.kbuild, self.first.config
+        variant = with_layout(first.variant, layout, kbuild.cache)
         objects = partial(objects_to_keep, relinking=first.kernel)
-        kernel = build_kernel(
-            self.kbuild, self.config, "the optimized kernel with its layout", variant, objects
-        )
+        kernel = build_kernel(kbuild, config, "the optimized kernel with its layout", variant, objects)
         if awaits_layout(kernel):
             raise StepError("the second build compiled other code than the first", "--quick skips the layout")
         return first._replace(kernel=kernel, layout=layout)
