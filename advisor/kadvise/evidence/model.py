@@ -4,7 +4,6 @@ None always means "the input does not say", never zero.
 """
 
 import re
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from fnmatch import translate
 from functools import cached_property
@@ -13,7 +12,7 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from klab.core.grouping import grouped
+from klab.core.grouping import grouped, summed
 
 UNNAMED = "(unnamed)"  # a kernel frame without a symbol
 OTHER = "(other)"  # syscalls that were counted but not named
@@ -70,10 +69,7 @@ class Samples(Struct, omit_defaults=True, dict=True):
 
     @cached_property
     def _own(self) -> dict[str, float]:
-        weights: dict[str, float] = defaultdict(float)
-        for stack, weight in self.stacks.items():
-            weights[stack.rpartition(";")[2]] += weight
-        return weights
+        return summed((stack.rpartition(";")[2], weight) for stack, weight in self.stacks.items())
 
     def _fraction(self, weight: float) -> float:
         return min(1.0, weight / self.total) if self.total else 0.0

@@ -11,7 +11,7 @@ from klab.analysis.bench import Bench, Side
 from klab.analysis.compare import Comparison, Difference, Verdict, compare
 from klab.analysis.results import Result
 from klab.analysis.search import Rise, find_rises
-from klab.analysis.series import Commits, Differences, Series, commits_between
+from klab.analysis.series import Commits, Differences, Series, commits_between, git
 from klab.core import process, progress
 from klab.core.tools import Need, require
 from klab.errors import InputError, StepError
@@ -69,9 +69,7 @@ def commits_of(bench: Bench, repository: Path, good: str, bad: str, setup: Subje
                 process.output_of(
                     ["git", "clone", "--shared", "--no-checkout", "--", repository.resolve(), checkout]
                 )
-            process.output_of(
-                ["git", "-C", checkout, "checkout", "--quiet", "--force", "--detach", commits[-1]]
-            )
+            git(checkout, "checkout", "--quiet", "--force", "--detach", commits[-1])
         source = Source(checkout, commits[-1], version_of(checkout, repository))
         yield Commits(builder, checkout, builder.configured(asked, source), setup, commits)
 

@@ -8,6 +8,7 @@ from functools import cache, partial
 import msgspec
 
 from klab.core.boot_line import boot_words, name_and_value
+from klab.core.grouping import summed
 from klab.core.redact import masked_option, masked_setting, masked_word
 from klab.guest.metrics import modelled_cycles
 from klab.guest.subject import Subject
@@ -102,9 +103,7 @@ def heaviest_path(before: Stacks, after: Stacks) -> list[tuple[str, float]]:
     changes = {path: after.get(path, 0) - before.get(path, 0) for path in {*before, *after}}
     total, found = sum(changes.values()), list[tuple[str, float]]()
     while total:
-        callees: dict[str, float] = defaultdict(float)
-        for path, change in changes.items():
-            callees[path[0]] += change
+        callees = summed((path[0], change) for path, change in changes.items())
         name = max(sorted(callees), key=lambda callee: callees[callee] / total, default=None)
         if name is None or callees[name] / total < 1 / 3:
             break

@@ -13,7 +13,7 @@ from klab.guest.subject import Subject
 from klab.kernel.builder import Builder
 from klab.kernel.built import Kernel
 from klab.kernel.config import KernelConfig, read_config
-from klab.kernel.configure import differences, minimal, resolve
+from klab.kernel.configure import differences, differing_symbols, minimal, resolve
 from klab.kernel.source import Source, version_of
 
 
@@ -89,8 +89,7 @@ class Differences(Series):
         before, after = self._minimal
         # Kconfig's own order puts an option before the options that depend on it.
         order = dict.fromkeys([*self.configs[1].values, *self.configs[0].values])
-        first, last = (config.values for config in self.configs)
-        changed = differences(first, last) | differences(last, first)
+        changed = differing_symbols(self.configs[0].values, self.configs[1].values)
         return [symbol for symbol in order if before.get(symbol) != after.get(symbol) and symbol in changed]
 
     def changes(self) -> list[str]:
@@ -132,6 +131,11 @@ class Differences(Series):
         return lines
 
 
+def git(repository: Path, *arguments: str) -> list[str]:
+    """The lines that the command prints."""
+    return process.output_of(["git", "-C", repository, *arguments]).strip().splitlines()
+
+
 @dataclass(frozen=True)
 class Commits(Series):
     """Commits along first parents. If a merge is the cause, the commits that it merged are searched next."""
@@ -142,20 +146,15 @@ class Commits(Series):
     setup: Subject
     commits: Sequence[str]  # the first is the good one
 
-    def _git(self, *arguments: str) -> str:
-        return process.output_of(["git", "-C", self.checkout, *arguments]).strip()
-
     def changes(self) -> Sequence[str]:
         return self.commits[1:]
 
     def describe(self, start: int, end: int) -> list[str]:
-        return self._git(
-            "log", "--no-walk=unsorted", "--format=%h %s", *self.changes()[start:end]
-        ).splitlines()
+        return git(self.checkout, "log", "--no-walk=unsorted", "--format=%h %s", *self.changes()[start:end])
 
     def after(self, steps: int) -> Subject:
         commit = self.commits[steps]
-        self._git("checkout", "--quiet", "--force", "--detach", commit)
+        git(self.checkout, "checkout", "--quiet", "--force", "--detach", commit)
         source = Source(self.checkout, commit, version_of(self.checkout, self.checkout))
         # Options come and go between commits, so this runs olddefconfig without checking for lost ones.
         kbuild = self.builder.kbuild(self.config, source)
@@ -163,21 +162,20 @@ class Commits(Series):
         return replace(self.setup, name=commit[:12], kernel=self.builder.build(config, commit[:12], source))
 
     def inside(self, step: int) -> Commits | None:
-        parents = self._git("rev-parse", f"{self.commits[step]}^@").split()
-        merged = self._git("rev-list", "--first-parent", "--reverse", f"{parents[0]}..{parents[-1]}").split()
-        fork = self._git("rev-parse", f"{merged[0]}^@").split()[:1] if merged else []
+        parents = git(self.checkout, "rev-parse", f"{self.commits[step]}^@")
+        merged = git(self.checkout, "rev-list", "--first-parent", "--reverse", f"{parents[0]}..{parents[-1]}")
+        fork = git(self.checkout, "rev-parse", f"{merged[0]}^@")[:1] if merged else []
         return replace(self, commits=[*fork, *merged]) if fork else None
 
 
 def commits_between(repository: Path, good: str, bad: str) -> list[str]:
-    def git(*arguments: str) -> list[str]:
-        return process.output_of(["git", "-C", repository, *arguments]).split()
-
     with as_input_error(f"{good} and {bad} must be commits of {repository}. ", StepError):
         ends = [
-            git("rev-parse", "--verify", "--end-of-options", f"{name}^{{commit}}")[0] for name in (good, bad)
+            git(repository, "rev-parse", "--verify", "--end-of-options", f"{name}^{{commit}}")[0]
+            for name in (good, bad)
         ]
-    if not (between := git("rev-list", "--first-parent", "--reverse", "--ancestry-path", "..".join(ends))):
+    between = git(repository, "rev-list", "--first-parent", "--reverse", "--ancestry-path", "..".join(ends))
+    if not between:
         raise InputError(
             f"{bad} does not descend from {good} along first parents", "give the good commit first"
         )

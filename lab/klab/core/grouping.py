@@ -1,4 +1,4 @@
-"""Groups values by a key. Unlike itertools.groupby, this needs no sorted input."""
+"""Groups or adds up values by a key. Unlike itertools.groupby, these need no sorted input."""
 
 from collections.abc import Iterable
 
@@ -9,3 +9,10 @@ def grouped[Key, Value](pairs: Iterable[tuple[Key, Value]]) -> dict[Key, list[Va
     for key, value in pairs:
         groups.setdefault(key, []).append(value)
     return groups
+
+
+def summed[Key, Number: (int, float)](pairs: Iterable[tuple[Key, Number]]) -> dict[Key, Number]:
+    totals: dict[Key, Number] = {}
+    for key, value in pairs:
+        totals[key] = totals.get(key, 0) + value
+    return totals

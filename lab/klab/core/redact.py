@@ -8,9 +8,8 @@ import hashlib
 import os
 import re
 from collections.abc import Iterable, Mapping
-from itertools import takewhile
 
-from klab.core.boot_line import boot_words, name_and_value
+from klab.core.boot_line import boot_words, name_and_value, split_at_init
 
 MASK = "REDACTED"
 
@@ -48,7 +47,7 @@ _SHORTEST_SECRET = 4  # masking a shorter value would also hit unrelated text in
 
 
 def shareable_boot_line(line: str) -> str:
-    for_kernel = takewhile(lambda word: word != "--", boot_words(line))
+    for_kernel, _ = split_at_init(line)
     return " ".join(word.replace('"', "") for word in for_kernel if _is_among(word, _BOOT_PARAMETER))
 
 

@@ -26,17 +26,12 @@ class Measurement(msgspec.Struct, frozen=True, omit_defaults=True):
     microbenchmark: bool = False
 
     def __post_init__(self) -> None:
-        lengths = {len(row) for row in (*self.windows.values(), *self.load_generator.values())}
-        if (
-            self.units < 1
-            or len(lengths) != 1
-            or min(self.windows.get(INSTRUCTIONS) or self.windows.get(TIME) or [-1]) < 0
-        ):
+        rows = [*self.windows.values(), *self.load_generator.values()]
+        costs = self.windows.get(INSTRUCTIONS) or self.windows.get(TIME) or [-1]
+        if self.units < 1 or len({len(row) for row in rows}) != 1 or min(costs) < 0:
             raise ValueError("a measurement's samples are missing, uneven or negative")
-        values = (value for row in (*self.windows.values(), *self.load_generator.values()) for value in row)
-        if self.units > LARGEST_FIGURE or any(
-            v and not SMALLEST_FIGURE <= v <= LARGEST_FIGURE for v in values
-        ):
+        values = (value for row in rows for value in row if value)
+        if self.units > LARGEST_FIGURE or not all(SMALLEST_FIGURE <= v <= LARGEST_FIGURE for v in values):
             raise ValueError("a measurement has a figure that no count or time can be")
         if not self.medians()[INSTRUCTIONS if self.headline == CYCLES else TIME]:
             raise ValueError("the measured part took no time, or never entered the kernel")

@@ -1,8 +1,8 @@
 """What every machine offers."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -81,6 +81,5 @@ class Machine(ABC):
         """Runs the load between two shell commands. Returns a folder with the guest's `file` as RECORDING."""
         raise InputError(f"{self.describe()} cannot record a run; only the emulator can")
 
-    @contextmanager
-    def in_use(self) -> Iterator[None]:
-        yield
+    def in_use(self) -> AbstractContextManager[None]:
+        return nullcontext()

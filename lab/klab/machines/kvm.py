@@ -1,11 +1,8 @@
 """Boots a kernel under KVM, and times it."""
 
-from pathlib import Path
-
 from klab.core import process
 from klab.core.tools import require
 from klab.errors import InputError, StepError
-from klab.guest.sample import Sample
 from klab.guest.subject import Subject
 from klab.guest.workload import Job
 from klab.kernel.arch import DEFAULT_ARCH
@@ -28,11 +25,8 @@ class Kvm(QemuMachine):
 
     def plan(self, subject: Subject, job: Job) -> RunPlan:
         guest = self.guest(subject, job)
-
-        def boot(folder: Path, seed: int) -> Sample:
-            return guest.boot(folder, _ARGUMENTS).timed(seed)
-
-        return RunPlan({**guest.recipe(), "machine": _ARGUMENTS}, boot)
+        recipe = {**guest.recipe(), "machine": _ARGUMENTS}
+        return RunPlan(recipe, lambda folder, seed: guest.boot(folder, _ARGUMENTS).timed(seed))
 
 
 def require_kvm() -> None:

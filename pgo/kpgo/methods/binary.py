@@ -3,7 +3,6 @@
 import mmap
 import re
 import struct
-import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,8 +12,9 @@ from msgspec.structs import replace
 
 from klab.core.digests import file_digest
 from klab.errors import InputError
-from klab.kernel.built import Kernel, unpack_module
+from klab.kernel.built import Kernel
 from kpgo.methods.function_lists import NOTES
+from kpgo.probes.inventory import unpacked
 from kpgo.probes.listing import read_probes
 from kpgo.profile.compilers import family_and_release
 from kpgo.profile.model import MethodName, Origin, Profile
@@ -42,9 +42,8 @@ def build_id(binary: Path) -> str:
 
 
 def module_build_id(module: Path) -> str:
-    with tempfile.NamedTemporaryFile() as plain:
-        unpack_module(module, Path(plain.name))
-        return build_id(Path(plain.name))
+    with unpacked(module) as plain:
+        return build_id(plain)
 
 
 @dataclass(frozen=True)
@@ -79,15 +78,10 @@ class ProfiledKernel:
                 raise InputError(f"{self.vmlinux} is not a Linux kernel, or has only its debug information")
             release, compiler = (part.decode(errors="replace") for part in banner.groups())
             del banner  # the match refers to the mmap, which could not be closed otherwise
-        config = self.vmlinux.with_name("config")
+        origin, config = Origin(kernel_version=release, compiler=compiler), self.vmlinux.with_name("config")
         if not config.exists():
-            return Origin(kernel_version=release, compiler=compiler)
-        return Origin(
-            kernel_version=release,
-            compiler=compiler,
-            config_sha256=file_digest(config),
-            config=config.read_text(),
-        )
+            return origin
+        return replace(origin, config_sha256=file_digest(config), config=config.read_text())
 
     def with_own_probes(self, profile: Profile) -> Profile:
         listing = self.vmlinux.with_name(OWN_PROBES)

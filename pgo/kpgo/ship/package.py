@@ -16,6 +16,7 @@ from klab.guest.subject import Subject
 from klab.guest.workload import command_job
 from klab.kernel.arch import arch_of
 from klab.kernel.built import Kernel
+from klab.kernel.config import KernelConfig
 from klab.kernel.kbuild import Kbuild
 from klab.kernel.objects import KeptObjects, kept_objects
 from klab.kernel.opening import open_packages
@@ -130,16 +131,12 @@ def _require_same_code(rebuilt: Kernel, validated: Kernel) -> None:
 def _require_boot(packages: Sequence[Path], kbuild: Kbuild, machine: Machine) -> None:
     """Boots the packaged kernel, with a virtio disk if the config allows, so that it loads a module."""
     kernel, disk = open_packages(packages, kbuild.cache, kbuild.arch), Hardware(disk=True)
-    config = kernel.known_config()
-    machine = machine.with_hardware(disk) if config and disk.suits(config) else machine
-    listing = "/proc/modules" if config and config.enabled("MODULES") else "/dev/null"
+    config = kernel.known_config() or KernelConfig({})
+    machine = machine.with_hardware(disk) if disk.suits(config) else machine
+    listing = "/proc/modules" if config.enabled("MODULES") else "/dev/null"
     with progress.step("Booting the kernel from those packages"):
         run = machine.record(Subject(packages[0].name, kernel), command_job(":", []), ":", ":", listing)
-    if (
-        config
-        and config.enabled("MODULE_SIG_ALL")
-        and re.search(r"\(\w*E\w*\)", (run / RECORDING).read_text())
-    ):
+    if config.enabled("MODULE_SIG_ALL") and re.search(r"\(\w*E\w*\)", (run / RECORDING).read_text()):
         raise VerdictError(
             f"the kernel in {packages[0].name} does not accept the signatures of its own modules"
         )

@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 
 from kadvise.evidence.model import heaviest_first
+from klab.core.grouping import summed
 
 # Bounded, so that a search along a line of digits takes linear time.
 COUNT = r"(?:\d{1,3}(?:[,.'\u2019\u202f]\d{2,3}){0,6}[,.'\u2019\u202f]\d{3}|\d{1,20})"
@@ -34,18 +35,14 @@ class Programs:
     """The process names that carry a workload; bystanders in a system-wide profile are left out."""
 
     def __init__(self) -> None:
-        self._weights: dict[str, float] = {}
+        self._weights: dict[str, float] = defaultdict(float)
         self._total = 0.0
 
     def add(self, name: str, weight: float) -> None:
         self._total += weight
-        if name in self._weights:
+        if name in self._weights or (len(self._weights) < _MOST_PROGRAMS and 0 < len(name) < 64):
             self._weights[name] += weight
-        elif len(self._weights) < _MOST_PROGRAMS and 0 < len(name) < 64:
-            self._weights[name] = weight
 
     def main(self) -> list[str]:
-        weights: dict[str, float] = defaultdict(float)
-        for name, weight in self._weights.items():
-            weights[_PROCESS_ID.sub("", name)] += weight
+        weights = summed((_PROCESS_ID.sub("", name), weight) for name, weight in self._weights.items())
         return [name for name in heaviest_first(weights) if weights[name] >= _LEAST_SHARE * self._total]

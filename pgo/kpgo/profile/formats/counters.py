@@ -9,6 +9,7 @@ import msgspec
 import numpy as np
 from msgspec.structs import replace
 
+from klab.core.grouping import summed
 from klab.errors import StepError
 from kpgo.profile.model import Function
 
@@ -95,15 +96,12 @@ def counters_of(function: Function, target_ids: Mapping[str, int]) -> Counters:
     return {kind: words for kind, words in sorted(counters.items()) if words}
 
 
-def _sites(words: Sequence[int]) -> Iterator[Counter[int]]:
+def _sites(words: Sequence[int]) -> Iterator[dict[int, int]]:
     """Decodes value sites. Each is stored as: total, number of values, then (value, count) pairs."""
     at = 0
     while at + 1 < len(words):
         pairs = words[at + 2 : at + 2 + 2 * words[at + 1]]
-        site: Counter[int] = Counter()
-        for value, count in zip(pairs[::2], pairs[1::2], strict=False):
-            site[value] += count
-        yield site
+        yield summed(zip(pairs[::2], pairs[1::2], strict=False))
         at += 2 + len(pairs)
 
 

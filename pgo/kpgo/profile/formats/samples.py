@@ -31,14 +31,10 @@ def from_trace(
         for module in modules:
             if (base := bases.get(name := module_name(module))) is not None:
                 binary = scratch / name
-                size = _link(module, binary, llvm)
+                code = range(base, base + _link(module, binary, llvm))
                 own = Trace(
-                    [block for block in trace.blocks if 0 <= block[0] - base < size],
-                    [
-                        edge
-                        for edge in trace.edges
-                        if 0 <= edge[0] - base < size or 0 <= edge[1] - base < size
-                    ],
+                    [block for block in trace.blocks if block[0] in code],
+                    [edge for edge in trace.edges if edge[0] in code or edge[1] in code],
                 )
                 if own.blocks:
                     parts.append(
