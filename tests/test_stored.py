@@ -56,9 +56,7 @@ def decoded(kind):
 def test_only_the_mark_of_the_format_differs(name, read, differing):
     data = (STORED / name).read_bytes()
     stored = json.loads(gzip.decompress(data) if name.endswith(".kpgo") else data)
-    assert (
-        lost(stored, json.loads(msgspec.json.encode(read(STORED / name)))) == differing
-    )
+    assert lost(stored, json.loads(msgspec.json.encode(read(STORED / name)))) == differing
 
 
 def test_the_machines_of_a_version_1_profile_become_fields_and_can_be_traced_again(tmp_path):

@@ -277,3 +277,8 @@ def test_damaged_text_is_read_or_refused(sample, start, length, insertion):
     except InputError:
         return
     assert 0 <= (summary["kernel_share"] or 0) <= 1
+
+
+def test_intervals_count_even_if_the_last_one_was_idle():
+    lines = ["0.100000000  20.00 msec task-clock", "0.200000000  <not counted> msec task-clock"]
+    assert parse_profile(iter(lines), "").cpu_seconds == pytest.approx(0.02)

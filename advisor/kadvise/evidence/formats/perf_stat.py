@@ -63,6 +63,10 @@ class _Run:
     interval_end: float = 0
     earlier_intervals: dict[str, float] = field(default_factory=lambda: defaultdict(float))
 
+    @property
+    def has_readings(self) -> bool:
+        return bool(self.table or self.interval or self.earlier_intervals or self.times)
+
     def close_interval(self) -> None:
         for event, value in _totals(self.interval).items():
             self.earlier_intervals[event] += value
@@ -80,7 +84,7 @@ class _Run:
 
 def read_perf_stat(lines: Iterable[str], arch: str, of_processes: bool = False) -> Activity:
     """`of_processes` is for a caller who ran perf, and so knows that it did not count whole CPUs."""
-    runs = [_workload(run, of_processes) for run in _runs(lines) if run.table or run.interval or run.times]
+    runs = [_workload(run, of_processes) for run in _runs(lines) if run.has_readings]
     return merge_workloads(runs or [Activity("perf-stat")])
 
 
