@@ -21,9 +21,9 @@ class Step[Result](ABC):
     Each keeps its slow part in the cache, so running a plan again resumes it.
     """
 
-    @abstractmethod
     def describe(self) -> str:
         """The step's line in the plan, or "" if the step is too small to list."""
+        return ""
 
     @abstractmethod
     def run(self, done: Done) -> Result: ...
@@ -41,9 +41,6 @@ class Given[Result](Step[Result]):
     """Stands for a step whose result the user has supplied."""
 
     value: Result
-
-    def describe(self) -> str:
-        return ""
 
     def run(self, done: Done) -> Result:
         return self.value

@@ -109,13 +109,8 @@ class Kbuild:
         variant: Variant = PLAIN,
         each_second: Callable[[], None] = lambda: None,
     ) -> None:
-        variables = {
-            "O": objects,
-            "ARCH": self.arch.name,
-            **self.toolchain.make_variables,
-            **variant.variables,
-        }
-        assignments = [f"{name}={value}" for name, value in variables.items()]
+        ours = {"O": str(objects), "ARCH": self.arch.name, **self.toolchain.make_variables}
+        assignments = [f"{name}={value}" for name, value in {**ours, **variant.variables}.items()]
         process.run(
             ["make", "-C", self.source.tree, f"-j{os.process_cpu_count()}", *assignments, *arguments],
             log,

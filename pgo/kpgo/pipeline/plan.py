@@ -54,9 +54,7 @@ def plan_build(
     trials = workloads.validation
     needed = [symbol for trial in trials for symbol in trial.options]
     kbuild, configured = target.configure(needed)
-    reference: Step[Kernel] | None = (
-        Given(_open_stock(request.stock, kbuild.cache, trials)) if request.stock else None
-    )
+    stock = _open_stock(request.stock, kbuild.cache, trials) if request.stock else None
     advised = advise(kbuild, configured.path, trials, request.allow) if request.advise else None
     config = advised.config if advised else configured.path
     probes = sorted({*target.probes, *(profile.kept_probes if profile else [])})
@@ -79,13 +77,10 @@ def plan_build(
     without_advice = None
     if config != configured.path:
         without_advice = BuildKernel(kbuild, configured.path, "the kernel without the fixes")
+    reference: Step[Kernel] | None = Given(stock) if stock else None
     # If the config was made for GCC, build it with GCC too, to separate Clang's gain from the profile's.
-    if (
-        not reference
-        and request.compiler_gain
-        and kbuild.toolchain.is_clang
-        and target.config.enabled("CC_IS_GCC")
-    ):
+    changes_compiler = kbuild.toolchain.is_clang and target.config.enabled("CC_IS_GCC")
+    if request.compiler_gain and changes_compiler and not stock:
         with_gcc = target.configure_for_gcc(kbuild, needed)
         reference = BuildKernel(*with_gcc, "the kernel with GCC", baseline=planner.baseline, trials=trials)
     others = [step for step in (without_advice, reference) if step]

@@ -18,7 +18,8 @@ def plot(workload: WorkloadResult, axis_limits: tuple[float, float]) -> str:
 
 def _draw(axes: Axes, workload: WorkloadResult, axis_limits: tuple[float, float]) -> None:
     """Each metric's change as a bar, with its interval, and each pair of boots as a dot."""
-    for row, (metric, d) in enumerate(workload.comparison.metrics.items()):
+    metrics = workload.comparison.metrics
+    for row, (metric, d) in enumerate(metrics.items()):
         axes.barh(row, d.change, height=0.7, color=_BAR_COLOURS.get(d.verdict, "#c4c9d0"))
         axes.errorbar(
             d.change, row, xerr=[[d.change - d.low], [d.high - d.change]], color="#1c2430", capsize=6
@@ -26,9 +27,7 @@ def _draw(axes: Axes, workload: WorkloadResult, axis_limits: tuple[float, float]
         changes = [b.optimized.get(metric, 0) / (b.baseline.get(metric) or 1) - 1 for b in workload.boots]
         spread = [row + (i / (len(changes) - 1) - 0.5) * 0.5 for i in range(len(changes))]
         axes.plot(changes, spread, ".", color="#1f5fbf", markersize=4)
-    axes.set_yticks(
-        range(len(workload.comparison.metrics)), [METRIC_TITLES[m] for m in workload.comparison.metrics]
-    )
+    axes.set_yticks(range(len(metrics)), [METRIC_TITLES[m] for m in metrics])
     axes.invert_yaxis()
     axes.axvline(0, color="#1c2430", linewidth=0.8)
     axes.set_xlim(axis_limits)

@@ -16,18 +16,13 @@ class Limits:
     def checks(self, match: float, workloads: Sequence[WorkloadResult]) -> list[Check]:
         gains = {w.name: -w.comparison.metrics[INSTRUCTIONS].change for w in workloads if w.trained}
         name = min(gains, key=gains.__getitem__)
+        saving = f"{name} saves {gains[name]:.1%} of its kernel instructions"
         return [
             _at_least("min-match", match, self.match_percent, f"{match:.1%} of the profile fits"),
-            _at_least(
-                "min-gain",
-                gains[name],
-                self.gain_percent,
-                f"{name} saves {gains[name]:.1%} of its kernel instructions",
-            ),
+            _at_least("min-gain", gains[name], self.gain_percent, saving),
         ]
 
 
 def _at_least(option: str, found: float, percent: float, summary: str) -> Check:
-    return Check(
-        option, "passed" if found * 100 >= percent else "failed", f"{summary}, and --{option} is {percent:g}"
-    )
+    summary += f", and --{option} is {percent:g}"
+    return Check(option, "passed" if found * 100 >= percent else "failed", summary)
