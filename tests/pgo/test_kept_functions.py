@@ -9,6 +9,7 @@ import pytest
 from msgspec.structs import replace as with_fields
 
 from klab.kernel.built import Kernel
+from klab.kernel.elf import elf_symbols
 from kpgo.probes.inventory import BinaryFunction, Inventory, inventories
 from kpgo.probes.kept import kept_functions
 from kpgo.validate import probes
@@ -179,3 +180,12 @@ def test_a_static_function_counts_as_inlined_only_in_the_files_where_the_baselin
 
     assert inlined_in("mremap.c") == []
     assert inlined_in("fork.c") == inlined_in(None) == ["hook: was inlined into copy_process"]
+
+
+def test_a_copy_that_the_baseline_lacks_does_not_share_a_kept_functions_name(make_toy, tmp_path):
+    toy = make_toy("clang")
+    variant = toy.variant(toy.train()[0])
+    toy.source.write_text(HOOKS)
+    for kept, symbol in ("work.c:lookup_fast", "lookup_fast"), ("other.c:lookup_fast", "lookup_fast.part.0"):
+        replace(toy, kept=[kept]).compile(tmp_path, variant, "-w")
+        assert symbol in [s.name for s in elf_symbols(tmp_path / "kernel/work.o")]
