@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -248,7 +249,9 @@ def test_an_interruption_of_kadvise_alone_reaches_the_command(tmp_path):
     os.mkfifo(started)
     command = [sys.executable, "-c", "from kadvise.cli import main; main()", "record", "-o", recording, "--"]
     command += ["sh", "-c", 'echo >"$0"; exec sleep 600', started]
-    with subprocess.Popen(command, start_new_session=True) as kadvise:
+    # A background job, such as a CI run, starts with SIGINT ignored.
+    restore_sigint = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    with subprocess.Popen(command, start_new_session=True, preexec_fn=restore_sigint) as kadvise:
         started.read_text()
         kadvise.send_signal(signal.SIGINT)
         assert kadvise.wait(120) == 0
