@@ -44,4 +44,8 @@ status=0
 compile_keeping_probes -mllvm -pgo-trace-func-hash= "$@" 2>"$output.functions" || status=$?
 sed '/^Funcname=/d' "$output.functions" >&2
 [ "$status" = 0 ] || exit "$status"
-[ "$bitcode" ] || [ -z "$KPGO_PROFILE" ] || exec "$wrappers/kpgo-fix-object" "$output"
+[ -z "$bitcode" ] || exit 0
+[ -z "$KPGO_PROFILE" ] || exec "$wrappers/kpgo-fix-object" "$output"
+# Every object defines these two, in COMDAT groups, and nothing reads them. objtool --prefix renumbers global symbols
+# and not the groups that name them, so the link would find them defined twice.
+exec $OBJCOPY --localize-symbol=__llvm_profile_raw_version --localize-symbol=__llvm_profile_filename "$output"
