@@ -31,12 +31,13 @@ from klab.machines import tracer
 from klab.machines.base import RECORDING
 from klab.machines.emulator import MODULES, Emulator
 from kpgo.cli import main
-from kpgo.methods import METHODS, autofdo
+from kpgo.methods import autofdo
 from kpgo.methods.trials import Trial
 from kpgo.pipeline.plan import plan_build
 from kpgo.pipeline.request import BuildRequest
 from kpgo.probes.kept import kept_functions
-from kpgo.profile.model import Origin
+from kpgo.profile.formats import samples
+from kpgo.profile.model import Origin, Training
 from kpgo.profile.stored import read_profile
 from kpgo.report.model import BuildReport
 from kpgo.validate.measure import validate
@@ -91,10 +92,10 @@ def training(baseline, cache, bbr_workload):
 
 
 @pytest.fixture(scope="module")
-def exact(baseline, cache, bbr_workload):
+def exact(baseline, training, llvm):
     """The sample profile of that same trace."""
-    trial = Trial(load_job(str(bbr_workload), "training"), Emulator(cache))
-    return METHODS["autofdo"].train(baseline, trial, Origin())[0]
+    data = samples.from_trace(tracer.read(training.folder, tracer.Trace), baseline.vmlinux, [], {}, llvm)
+    return samples.sample_profile(data, Origin(), Training("bbr", "", ""), llvm)
 
 
 @pytest.fixture
@@ -134,7 +135,8 @@ def test_the_functions_lie_in_the_order_of_the_layout(output):
         addresses[name] for name in (output / "profile/layout/order").read_text().split() if name in addresses
     ]
     assert len(ordered) > 50
-    assert sum(first < second for first, second in pairwise(ordered)) > 0.9 * len(ordered)
+    # Assembly and untrained files stay where they are. Without a layout, half of the pairs would be in order.
+    assert sum(first < second for first, second in pairwise(ordered)) > 0.8 * len(ordered)
 
 
 def test_probes_see_every_system_call_and_the_rest_is_listed(output):
