@@ -23,9 +23,9 @@ from pathlib import Path
 
 import msgspec
 
-from klab.core import progress
 from klab.core.digests import file_digest
 from klab.errors import InputError
+lazy from klab.core import progress
 
 _ASIDE = ".unfinished-"
 _ANOTHER = "choose another path, or move that away"
