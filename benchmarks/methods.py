@@ -22,8 +22,9 @@ from klab.guest.subject import Subject
 from klab.guest.workload import load_job
 from klab.kernel.build import build_kernel
 from klab.kernel.built import Kernel
+from klab.kernel.default_source import newest_source
 from klab.kernel.kbuild import Kbuild
-from klab.kernel.source import DISTRIBUTION_SOURCE, open_source
+from klab.kernel.source import open_source
 from klab.kernel.toolchain import Toolchain
 from klab.machines.emulator import Emulator
 from klab.machines.measure import paired_runs
@@ -56,7 +57,7 @@ def for_redis(output: Path, method: str) -> tuple[Kernel, Kernel]:
     _, baseline, optimized = build(output / method, "--workload=redis", f"--method={method}")
     cache = Cache.default()
     toolchain = Toolchain("gcc") if method == "gcc" else Toolchain.llvm()
-    kbuild = Kbuild(open_source(DISTRIBUTION_SOURCE, cache), toolchain, cache)
+    kbuild = Kbuild(open_source(newest_source(), cache), toolchain, cache)
     return build_kernel(kbuild, baseline.folder / "config", "a plain kernel"), optimized
 
 

@@ -22,7 +22,8 @@ from klab.guest.metrics import CYCLES, INSTRUCTIONS
 from klab.guest.subject import Subject
 from klab.guest.workload import command_job
 from klab.kernel.built import Kernel
-from klab.kernel.source import DISTRIBUTION_SOURCE, open_source
+from klab.kernel.default_source import newest_source
+from klab.kernel.source import open_source
 from klab.machines.emulator import Emulator
 
 # How to make each program's input and generated sources, its sources, and its arguments.
@@ -95,7 +96,7 @@ def print_agreement(metric: str, timed: np.ndarray, modelled: np.ndarray) -> Non
 def main(kernel: Kernel) -> None:
     cache, cases = Cache.default(), list(product(PROGRAMS, WAYS))
     for program in PROGRAMS:
-        build(program, kernel, open_source(DISTRIBUTION_SOURCE, cache).tree)
+        build(program, kernel, open_source(newest_source(), cache).tree)
 
     def counted(case: tuple[str, str]) -> dict[str, float]:
         job = command_job(command(*case), [f"{case[0]}.input"])

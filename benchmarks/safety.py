@@ -19,8 +19,9 @@ from klab.core.cache import Cache
 from klab.guest.subject import Subject
 from klab.guest.workload import Job, command_job, load_job
 from klab.kernel.built import Kernel
+from klab.kernel.default_source import newest_source
 from klab.kernel.kbuild import Kbuild
-from klab.kernel.source import DISTRIBUTION_SOURCE, open_source
+from klab.kernel.source import open_source
 from klab.kernel.toolchain import Toolchain
 from klab.machines.base import RECORDING
 from klab.machines.emulator import Emulator
@@ -49,7 +50,7 @@ _FEWEST_HITS, _LEAST_SHARE = 100, 0.9
 
 
 def selftest_job(cache: Cache) -> Job:
-    kbuild = Kbuild(open_source(DISTRIBUTION_SOURCE, cache), Toolchain("gcc"), cache)
+    kbuild = Kbuild(open_source(newest_source(), cache), Toolchain("gcc"), cache)
     top = kbuild.source.tree / "tools/testing/selftests"
     tests = [f"{folder}/{test}" for folder, listed in SELFTESTS.items() for test in listed]
 

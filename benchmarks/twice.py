@@ -21,8 +21,9 @@ from klab.guest.workload import Job, load_job
 from klab.kernel.built import Kernel
 from klab.kernel.config import read_config
 from klab.kernel.configure import configure
+from klab.kernel.default_source import newest_source
 from klab.kernel.kbuild import Kbuild
-from klab.kernel.source import DISTRIBUTION_SOURCE, open_source
+from klab.kernel.source import open_source
 from klab.kernel.symbols import function_bytes
 from klab.kernel.toolchain import Toolchain
 from klab.machines.emulator import ICACHE_KIB, Emulator
@@ -42,7 +43,7 @@ def build_all(
 ) -> dict[str, Kernel]:
     cache = Cache.default()
     kbuild, emulator = (
-        Kbuild(open_source(DISTRIBUTION_SOURCE, cache), Toolchain.llvm(), cache),
+        Kbuild(open_source(newest_source(), cache), Toolchain.llvm(), cache),
         Emulator(cache),
     )
     needed = [symbol for job in jobs for symbol in job.options]

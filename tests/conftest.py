@@ -4,14 +4,15 @@ from pathlib import Path
 import pytest
 
 from klab.core.cache import Cache
+from klab.kernel.default_source import newest_source
 from klab.kernel.kbuild import Kbuild
-from klab.kernel.source import DISTRIBUTION_SOURCE, open_source
+from klab.kernel.source import open_source
 from klab.kernel.toolchain import Toolchain
 
 
 @pytest.fixture(scope="session")
 def kernel_tree():
-    return open_source(DISTRIBUTION_SOURCE, Cache.default()).tree
+    return open_source(newest_source(), Cache.default()).tree
 
 
 @pytest.fixture(scope="session")
@@ -27,7 +28,7 @@ def llvm():
 @pytest.fixture(scope="session")
 def kbuild(llvm):
     cache = Cache.default()
-    return Kbuild(open_source(DISTRIBUTION_SOURCE, cache), llvm, cache)
+    return Kbuild(open_source(newest_source(), cache), llvm, cache)
 
 
 @pytest.fixture(scope="session")

@@ -12,7 +12,7 @@ from click.testing import CliRunner
 
 from klab.core.digests import file_digest
 from klab.kernel.built import Kernel
-from klab.kernel.source import DISTRIBUTION_SOURCE
+from klab.kernel.default_source import newest_source
 from kpgo.cli.main import main
 
 pytestmark = [pytest.mark.kernel, pytest.mark.slow]
@@ -94,7 +94,7 @@ def test_another_folder_and_an_empty_cache_give_the_same_bits(output, options, t
         "--profile",
         profile,
         "--source",
-        DISTRIBUTION_SOURCE,
+        newest_source(),
         "--no-compiler-gain",
         "--output",
         tmp_path / "out",

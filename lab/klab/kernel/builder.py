@@ -6,16 +6,17 @@ from pathlib import Path
 
 from klab.core import progress
 from klab.core.cache import Cache
-from klab.core.tools import Need, require
+from klab.core.tools import require
 from klab.errors import InputError
 from klab.kernel.arch import arch_of
 from klab.kernel.build import build_kernel
 from klab.kernel.built import Kernel
 from klab.kernel.config import KernelConfig, read_config
 from klab.kernel.configure import Cause, Options, configure, differences, with_changes
+from klab.kernel.default_source import newest_source
 from klab.kernel.kbuild import PLAIN, Kbuild
 from klab.kernel.objects import incremental_objects
-from klab.kernel.source import DISTRIBUTION_SOURCE, Source, open_source
+from klab.kernel.source import Source, open_source
 from klab.kernel.toolchain import Toolchain, option_needs
 
 
@@ -31,8 +32,7 @@ class Builder:
 
     @cached_property
     def source(self) -> Source:
-        require([] if self.source_path else [Need(str(DISTRIBUTION_SOURCE), "linux-source-6.12")])
-        return open_source(self.source_path or DISTRIBUTION_SOURCE, self.cache)
+        return open_source(self.source_path or newest_source(), self.cache)
 
     def kbuild(self, config: KernelConfig, source: Source | None = None) -> Kbuild:
         arch = arch_of(config)

@@ -14,8 +14,6 @@ from klab.core.versions import Version, dotted, tree_version
 from klab.errors import InputError, StepError, as_input_error
 from klab.kernel.arch import DEFAULT_ARCH
 
-DISTRIBUTION_SOURCE = Path("/usr/src/linux-source-6.12.tar.xz")
-
 # This file marks a folder as our output, so that a source tree's fingerprint skips the folder.
 NOT_SOURCE_MARK = ".klab-output"
 

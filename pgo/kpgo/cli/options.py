@@ -5,7 +5,6 @@ from pathlib import Path
 import click
 
 from klab.cli.options import FILE, PATH, group, timeout_option, workload_option
-from klab.kernel.source import DISTRIBUTION_SOURCE
 from klab.kernel.toolchain import OLDEST_LLVM
 from kpgo.pipeline.request import DEFAULT_METHOD
 
@@ -18,7 +17,7 @@ tool_options = group(
     click.option(
         "--source",
         type=PATH,
-        help=f"A kernel tree or tarball. It is only read.  [default: {DISTRIBUTION_SOURCE}]",
+        help="A kernel tree or tarball. It is only read.  [default: the newest /usr/src/linux-source-*]",
     ),
     click.option(
         "--config",

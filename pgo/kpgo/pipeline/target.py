@@ -12,10 +12,11 @@ from klab.guest.workload import Job
 from klab.kernel.arch import arch_of
 from klab.kernel.config import KernelConfig, read_config
 from klab.kernel.configure import SERVER_CONFIG, Configured, configure, symbol_names
+from klab.kernel.default_source import newest_source
 from klab.kernel.kbuild import Kbuild
 from klab.kernel.named_files import signing_with
 from klab.kernel.quirks import PROFILING_COMPILERS
-from klab.kernel.source import DISTRIBUTION_SOURCE, is_safe_in_makefile, open_source
+from klab.kernel.source import is_safe_in_makefile, open_source
 from klab.kernel.toolchain import Toolchain, option_needs
 from klab.machines.qemu import boot_needs
 from kpgo.methods.trials import VIRTIO
@@ -43,7 +44,7 @@ class Target:
         return Target(
             method,
             Toolchain("gcc") if method == "gcc" else Toolchain.llvm(request.llvm),
-            request.source or DISTRIBUTION_SOURCE,
+            request.source or newest_source(),
             _signed_with(request.signing_key.resolve(), config) if request.signing_key else config,
             request.base or (None if request.config or stored_config else "tinyconfig"),
             symbol_names(request.allow_lost),
@@ -62,7 +63,6 @@ class Target:
             *option_needs(self.config),
             *(boot_needs(arch_of(self.config), disk) if jobs else []),
             *(need for job in jobs for need in job.root.needs()),
-            *([Need(str(self.source), "linux-source-6.12")] if self.source == DISTRIBUTION_SOURCE else []),
         ]
         return list(dict.fromkeys(needs))
 
