@@ -1,5 +1,6 @@
 # kpgo-ld's part for --method clang: the links that generate the code under LTO.
 
+[ "$KPGO_LTO" != trained ] || . "$wrappers/lto/link.sh"
 set -- "$@" $(cat "$wrappers/clang.options")
 [ ! -f "$KPGO_PROFILE.options" ] || set -- "$@" $(cat "$KPGO_PROFILE.options")
 # Where the baseline has no LTO, only hot calls are worth the size that inlining across files adds.
@@ -19,15 +20,18 @@ fingerprint() {
 }
 
 # ThinLTO is left out, because Kbuild caches its code from one link to the next.
-if [ "$output" = vmlinux.o ] && grep -qx CONFIG_LTO_CLANG_FULL=y .config; then
+if [ "$output" = vmlinux.o ] && { [ "$KPGO_LTO" = trained ] || grep -qx CONFIG_LTO_CLANG_FULL=y .config; }; then
 	fingerprint >.kpgo-fingerprint
 	if [ "$KPGO_LAYOUT" ] && cmp -s .kpgo-fingerprint "$KPGO_LAYOUT/fingerprint"; then
 		generate_code "$@" --lto-basic-block-sections="$KPGO_LAYOUT/clusters"
+		finish_link "$@"
 		exec cp "$KPGO_LAYOUT/order" .kpgo-order
 	fi
 	[ -z "$KPGO_LAYOUT" ] || echo "kpgo: the layout is dropped, because it was made for another source, config or" \
 		"compiler. The profile still applies; 'kpgo build --profile' makes a new layout." >&2
 	generate_code "$@" ${may_split:+-mllvm -split-machine-functions} --lto-basic-block-address-map
-	$READELF --bb-addr-map --elf-output-style=JSON vmlinux.o >.kpgo-blocks
-	exec $OBJCOPY --remove-section=.llvm_bb_addr_map vmlinux.o
+	$READELF --bb-addr-map --elf-output-style=JSON "$generated" >.kpgo-blocks
+	$OBJCOPY --remove-section=.llvm_bb_addr_map "$generated"
+	finish_link "$@"
+	exit
 fi

@@ -77,7 +77,7 @@ class Toy:
         """The profile, and how many interrupts each served a request."""
         kernel, program = Kernel(self.folder / "training"), self.folder / "harness"
         if not program.exists():
-            variant = self.method.training_variant(self.kbuild, None)
+            variant = self.method.training_variant(self.kbuild)
             self.build("training", variant)
             sections = (KBUILD_WRAPPERS / "training/sections.lds").read_text()
             (self.folder / "script").write_text(
@@ -97,7 +97,7 @@ class Toy:
 
     def variant(self, profile):
         if not profile:
-            return self.method.training_variant(self.kbuild, None)
+            return self.method.training_variant(self.kbuild)
         compiler_input = self.folder / self.method.input_name
         self.method.write_input(profile, self.kbuild, compiler_input)
         return self.method.optimized_variant(self.kbuild, compiler_input)

@@ -99,7 +99,7 @@ def test_a_function_whose_control_flow_changed_does_not_match(make_toy, method):
 def test_a_build_without_the_profile_is_refused(make_toy, method):
     toy = make_toy(method)
     profile, _ = toy.train()
-    training = toy.build("again", toy.method.training_variant(toy.kbuild, None))
+    training = toy.build("again", toy.method.training_variant(toy.kbuild))
     with pytest.raises(VerdictError, match="did not use the profile"):
         hot_share(training, profile.functions)
 

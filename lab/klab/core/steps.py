@@ -11,6 +11,8 @@ from klab.core import progress
 class Work(NamedTuple):
     whole_builds: int = 0
     partial_builds: int = 0  # with only the modules that the workloads load
+    rebuilds: int = 0  # of the files that the workloads run
+    relinks: int = 0
     boots: int = 0
 
 

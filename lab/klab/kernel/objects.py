@@ -41,26 +41,9 @@ def incremental_objects(kbuild: Kbuild, config: Path, kernel: Kernel) -> Iterato
         yield objects
 
 
-@contextmanager
-def objects_to_keep(
-    kbuild: Kbuild, config: Path, kernel: Kernel, relinking: Kernel | None = None
-) -> Iterator[Path]:
-    """A folder that is kept after the build. It starts empty, unless it has the objects of `relinking`."""
-    with kept_objects(kbuild, config) as kept:
-        if relinking and kept.are_of(relinking):
-            kept.label.unlink()
-            # Force the LTO link to run again: make does not know that the linker's layout files have changed.
-            (kept.folder / "vmlinux.o").unlink()
-            kept.generated_key.unlink(missing_ok=True)
-        else:
-            kept.empty()
-        yield kept.folder
-        kept.label.write_text(kernel.digest)
-
-
 @dataclass(frozen=True)
 class KeptObjects:
-    """The objects of a config's last optimized build, from which it is linked again or packaged."""
+    """The objects of a config's last build. The next one starts from them, and so does packaging."""
 
     workspace: Path  # Kbuild leaves packages here, above the objects
 

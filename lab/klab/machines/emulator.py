@@ -1,12 +1,15 @@
 """Boots a kernel in QEMU's emulator, and counts what it executes."""
 
 import gzip
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Final, Literal
 
 from klab.core import progress
+from klab.core.cache import Recipe
 from klab.errors import InputError
+from klab.guest.report import GuestReport
 from klab.guest.sample import Sample
 from klab.guest.subject import Subject
 from klab.guest.workload import Job, command_job
@@ -16,7 +19,7 @@ from klab.kernel.symbols import Symbol, code_symbols, parse_symbols
 from klab.machines import tracer
 from klab.machines.base import RECORDING, RunPlan
 from klab.machines.hardware import Hardware
-from klab.machines.qemu import NO_APIC_TIMER, QemuMachine, qemu_version
+from klab.machines.qemu import NO_APIC_TIMER, Guest, QemuMachine, qemu_version
 
 ICACHE_KIB: Final = 32
 MODULE_SYMBOLS = "module-symbols"
@@ -74,6 +77,15 @@ class Emulator(QemuMachine):
         if self.hardware.vcpus == 1 and self.detail != "edges":
             subject = replace(subject, boot=(NO_APIC_TIMER, *subject.boot))
         guest = self.guest(subject, job, _LIST_MODULES[self.detail])
+        recipe, boot = self._with_tracer(guest)
+
+        def count(folder: Path, seed: int) -> Sample:
+            report, windows = boot(folder, seed), tracer.read(folder, tracer.Windows)
+            return report.counted(seed, windows.windows, windows.kaslr_slide)
+
+        return RunPlan(recipe, count)
+
+    def _with_tracer(self, guest: Guest) -> tuple[Recipe, Callable[[Path, int], GuestReport]]:
         asked = {
             self.detail: bool(self.detail),
             "data-cache": self.data_cache,
@@ -84,26 +96,30 @@ class Emulator(QemuMachine):
         plugin = ",".join([str(tracer.plugin(self.arch, self.cache)).replace(",", ",,"), *switches])
         regions = tracer.region_map(self.symbols(guest.kernel), self.arch, self.cache)
 
-        def boot(folder: Path, seed: int) -> Sample:
+        def boot(folder: Path, seed: int) -> GuestReport:
             (folder / tracer.MAP).symlink_to(regions)
             report = guest.boot(folder, [*self.arguments(), "-seed", str(seed), "-plugin", plugin])
             for listing in MODULE_SYMBOLS, MODULES:
                 (folder / listing).write_text(report[listing])
-            windows = tracer.read(folder, tracer.Windows)
-            return report.counted(seed, windows.windows, windows.kaslr_slide)
+            return report
 
         traced = [Path(plugin).parent.name, switches, regions.parent.name]
-        return RunPlan({**guest.recipe(), "machine": self.arguments(), "tracer": traced}, boot)
+        return {**guest.recipe(), "machine": self.arguments(), "tracer": traced}, boot
 
     def record(self, subject: Subject, job: Job, start: str, stop: str, file: str) -> Path:
-        guest = self.guest(subject, job, f"gzip -1 <{file} >{RECORDING}", (start, stop))
+        afterwards = f"gzip -1 <{file} >{RECORDING}\n{_LIST_MODULES[self.detail]}"
+        guest = self.guest(subject, job, afterwards, (start, stop))
+        if self.detail:
+            recipe, boot = self._with_tracer(guest)
+        else:
+            recipe = {**guest.recipe(), "machine": self.arguments()}
 
-        def boot(folder: Path) -> None:
+        def fill(folder: Path) -> None:
             folder.chmod(0o700)  # it holds the workload's files and output
-            report = guest.boot(folder, [*self.arguments(), "-seed", "0"])
+            report = boot(folder, 0) if self.detail else guest.boot(folder, [*self.arguments(), "-seed", "0"])
             (folder / RECORDING).write_bytes(gzip.decompress(report.file(RECORDING)))
 
-        return self.cache.entry("runs", {**guest.recipe(), "machine": self.arguments()}, boot)
+        return self.cache.entry("runs", recipe, fill)
 
     def symbols(self, kernel: Kernel) -> list[Symbol]:
         """Debian's packages have no System.map, so such a kernel is booted once to list its own symbols."""

@@ -1,20 +1,16 @@
 """Links with a map of the basic blocks, traces that kernel, and gives the next link a layout."""
 
 import gzip
-import os
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from klab.core import progress
 from klab.core.cache import Cache
-from klab.guest.subject import Subject
 from klab.kernel.built import Kernel
 from klab.kernel.kbuild import Variant
 from klab.kernel.symbols import code_symbols
 from klab.machines import tracer
 from kpgo.layout import block_map, chains, flow
-from kpgo.methods.autofdo import TRAINING_SEED
+from kpgo.methods.reach import traced
 from kpgo.methods.trials import Trial, names_of
 from kpgo.profile.model import Layout
 
@@ -42,10 +38,7 @@ def with_layout(variant: Variant, layout: Layout | None, cache: Cache) -> Varian
 
 
 def trace_layout(mapped: Kernel, trials: Sequence[Trial], cache: Cache) -> Layout:
-    subject = Subject("the optimized kernel", mapped)
-    plans = [trial.machine.tracing(load_generator=True).plan(subject, trial.job) for trial in trials]
-    with progress.step(f"Tracing {names_of(trials)}"), ThreadPoolExecutor(os.process_cpu_count()) as pool:
-        runs = list(pool.map(lambda plan: plan.run(cache, TRAINING_SEED).folder, plans))
+    runs = [run.folder for run in traced(mapped, "the optimized kernel", trials)]
     shares = [trial.weight for trial in trials]
 
     def write(folder: Path) -> None:

@@ -11,7 +11,6 @@ import msgspec
 
 from klab.guest.subject import Subject
 from klab.kernel.built import Kernel
-from klab.kernel.config import KernelConfig
 from klab.kernel.kbuild import Kbuild, Variant
 from klab.machines import tracer
 from klab.machines.base import Run
@@ -35,14 +34,14 @@ class AutoFdo(Method):
     default_lto = "thin"
     input_name = samples.SAMPLES_NAME
 
-    def training_variant(self, kbuild: Kbuild, config: KernelConfig) -> Variant:
-        return self._wrapped(kbuild, ["kpgo-ld"] if config.enabled("LTO") else [])
+    def training_variant(self, kbuild: Kbuild) -> Variant:
+        return self._wrapped(kbuild, [])
 
     def _wrapped(self, kbuild: Kbuild, parts: Sequence[str], profile: Path | None = None) -> Variant:
         """Modules stay unstripped, because their line tables turn samples into source lines."""
         return replace(wrapped(kbuild.toolchain, self.name, parts, profile), strips_modules=False)
 
-    def train(self, kernel: Kernel, trial: Trial, origin: Origin) -> tuple[Profile, Path]:
+    def train(self, kernel: Kernel, trial: Trial, origin: Origin) -> tuple[Profile, Run]:
         run = trace(kernel, trial)
 
         def convert(folder: Path) -> None:
@@ -58,7 +57,7 @@ class AutoFdo(Method):
         recipe = {"run": run.folder, "kernel": kernel.digest, "llvm": llvm.version, "code": samples}
         converted = trial.machine.cache.entry("profiles", recipe, convert) / self.input_name
         origin = msgspec.structs.replace(origin, function_count=len(placement_of(kernel).functions))
-        return samples.sample_profile(converted.read_bytes(), origin, trial.as_training(), llvm), run.console
+        return samples.sample_profile(converted.read_bytes(), origin, trial.as_training(), llvm), run
 
     def add_up(self, scaled: Sequence[tuple[Profile, float]]) -> tuple[list[Function], bytes]:
         llvm, least = llvm_of(scaled[0][0].origin), min(factor for _, factor in scaled)
@@ -76,7 +75,7 @@ class AutoFdo(Method):
         path.write_bytes(profile.samples)
 
     def optimized_variant(self, kbuild: Kbuild, compiler_input: Path) -> Variant:
-        return self._wrapped(kbuild, ["kpgo-ld", "kpgo-fix-object"], compiler_input)
+        return self._wrapped(kbuild, ["kpgo-fix-object"], compiler_input)
 
     def matching(self, profile: Profile, baseline: Kernel, optimized: Kernel) -> list[Function]:
         """Sample profiles have no control-flow checksum, so functions match by name alone."""

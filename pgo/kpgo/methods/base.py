@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import ClassVar
 
 from klab.kernel.built import Kernel
-from klab.kernel.config import KernelConfig
 from klab.kernel.kbuild import Kbuild, Variant
+from klab.machines.base import Run
 from kpgo.methods.trials import Trial
 from kpgo.profile.model import Function, MethodName, Origin, Profile
 
@@ -21,11 +21,11 @@ class Method(ABC):
     takes_layout: ClassVar[bool] = False
 
     @abstractmethod
-    def training_variant(self, kbuild: Kbuild, config: KernelConfig) -> Variant: ...
+    def training_variant(self, kbuild: Kbuild) -> Variant: ...
 
     @abstractmethod
-    def train(self, kernel: Kernel, trial: Trial, origin: Origin) -> tuple[Profile, Path]:
-        """The profile of one run, and that run's console."""
+    def train(self, kernel: Kernel, trial: Trial, origin: Origin) -> tuple[Profile, Run]:
+        """The profile of one run, and that run, which was traced."""
 
     @abstractmethod
     def add_up(self, scaled: Sequence[tuple[Profile, float]]) -> tuple[list[Function], bytes]:

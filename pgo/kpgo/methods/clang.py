@@ -36,7 +36,7 @@ class Clang(Instrumented):
             own_options(path).write_text(f"-mllvm -profile-summary-hot-count={hot_count}\n")
 
     def optimized_variant(self, kbuild: Kbuild, compiler_input: Path) -> Variant:
-        parts = ["kpgo-ld", "kpgo-fix-object", "clang.options", "clang-link.sh", "clang-link.options"]
+        parts = ["kpgo-fix-object", "lto", "clang.options", "clang-link.sh", "clang-link.options"]
         return self._wrapped(kbuild, parts, compiler_input)
 
 

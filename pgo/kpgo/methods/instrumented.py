@@ -10,12 +10,10 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from klab.guest.report import CONSOLE
 from klab.guest.subject import Subject
 from klab.kernel.built import Kernel
-from klab.kernel.config import KernelConfig
 from klab.kernel.kbuild import Kbuild, Variant
-from klab.machines.base import RECORDING
+from klab.machines.base import RECORDING, Run
 from kpgo.methods.base import Method
 from kpgo.methods.function_lists import FUNCTION_LISTS, notes_of
 from kpgo.methods.trials import Trial
@@ -41,22 +39,26 @@ class Instrumented(Method):
     def _wrapped(self, kbuild: Kbuild, parts: Sequence[str], profile: Path | None = None) -> Variant:
         return wrapped(kbuild.toolchain, self.name, parts, profile).extracting(FUNCTION_LISTS[self.name])
 
-    def training_variant(self, kbuild: Kbuild, config: KernelConfig) -> Variant:
-        variant = self._wrapped(kbuild, ["kpgo-ld", "training"])
+    def training_variant(self, kbuild: Kbuild) -> Variant:
+        variant = self._wrapped(kbuild, ["training"])
         # Give it its own release: its modules load into no other kernel, and must not overwrite another's.
         variant = variant.setting(LOCALVERSION=f"{kbuild.environment.get('LOCALVERSION', '')}-instrumented")
         return dataclasses.replace(variant, variables={**variant.variables, **_ONLY_WARN})
 
-    def train(self, kernel: Kernel, trial: Trial, origin: Origin) -> tuple[Profile, Path]:
+    def train(self, kernel: Kernel, trial: Trial, origin: Origin) -> tuple[Profile, Run]:
         subject, training = Subject("the instrumented kernel", kernel), trial.as_training()
-        run = trial.machine.record(subject, trial.job, START, STOP, COUNTERS_FILE)
-        return self.profile_of((run / RECORDING).read_bytes(), kernel, origin, training), run / CONSOLE
+        run = trial.machine.tracing(load_generator=True).record(
+            subject, trial.job, START, STOP, COUNTERS_FILE
+        )
+        return self.profile_of((run / RECORDING).read_bytes(), kernel, origin, training), Run(run)
 
     def profile_of(self, dump: bytes, kernel: Kernel, origin: Origin, training: Training) -> Profile:
+        """`origin` has the number of functions in the files that have no counters."""
         notes = notes_of(kernel)
+        counted = len({(note.unit, note.function.name) for note in notes})
         return Profile(
             method=self.name,
-            origin=replace(origin, function_count=len({(note.unit, note.function.name) for note in notes})),
+            origin=replace(origin, function_count=origin.function_count + counted),
             trainings=[training],
             functions=sum_functions([(functions_of(read_dump(dump), notes), 1)]),
         )

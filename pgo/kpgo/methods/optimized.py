@@ -1,7 +1,6 @@
 """How a build uses a profile. `kpgo build` and `kpgo package` must give make the very same commands."""
 
 import hashlib
-from dataclasses import replace
 from pathlib import Path
 
 from klab.core.digests import content_digest
@@ -32,12 +31,12 @@ def compiler_input(kbuild: Kbuild, profile: Profile, size_limit: bool) -> Path:
 
 
 def optimized_variant(
-    kbuild: Kbuild, method: str, profile: Path, kept_list: Path, lto_added: bool
+    kbuild: Kbuild, method: str, profile: Path, kept_list: Path, trained_lto: bool
 ) -> Variant:
     variant = METHODS[method].optimized_variant(kbuild, profile)
-    variant = variant.setting(KPGO_KEPT=kept_list, KPGO_LTO="trained" if lto_added else "")
+    variant = variant.setting(KPGO_KEPT=kept_list, KPGO_LTO="trained" if trained_lto else "")
     if "LOCALVERSION" not in kbuild.environment:
         # A release name of its own lets it install beside the stock kernel, and beside an earlier build.
         inputs = hashlib.sha256("".join(map(content_digest, (profile, kept_list))).encode())
         variant = variant.setting(LOCALVERSION=f"-kpgo-{inputs.hexdigest()[:8]}")
-    return replace(variant, variables={**variant.variables, "PAHOLE": "kpgo-pahole"})
+    return variant

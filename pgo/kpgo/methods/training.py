@@ -9,6 +9,7 @@ from klab.core.digests import file_digest
 from klab.errors import VerdictError
 from klab.kernel.built import Kernel
 from klab.kernel.kbuild import Kbuild
+from klab.machines.base import Run
 from kpgo.methods.base import Method
 from kpgo.methods.merge import merge
 from kpgo.methods.trials import Trial
@@ -17,23 +18,31 @@ from kpgo.profile.model import Origin, Profile
 
 class Trained(NamedTuple):
     profile: Profile
-    consoles: dict[str, Path]  # each trial's console log, by the trial's name
+    runs: dict[str, Run]  # by the trial's name
 
 
-def train(method: Method, kbuild: Kbuild, config: Path, kernel: Kernel, trials: Sequence[Trial]) -> Trained:
+def train(
+    method: Method,
+    kbuild: Kbuild,
+    config: Path,
+    kernel: Kernel,
+    trials: Sequence[Trial],
+    uncounted_functions: int = 0,
+) -> Trained:
     origin = Origin(
         kernel_version=kbuild.source.release,
         source_sha256=kbuild.source.identity,
         compiler=kbuild.toolchain.version,
         config_sha256=file_digest(config),
         config=config.read_text(),
+        function_count=uncounted_functions,
     )
-    profiles, consoles = [], {}
+    profiles, runs = [], {}
     for trial in trials:
         with progress.step(f"Training on {trial.name}"):
-            profile, console = method.train(kernel, trial, origin)
+            profile, run = method.train(kernel, trial, origin)
         if not profile.weight:
             raise VerdictError(f"the profile is empty: no counter moved under {trial.name}", "check KCFLAGS")
         profiles.append((trial.name, profile, trial.weight))
-        consoles[trial.name] = console
-    return Trained(merge(profiles), consoles)
+        runs[trial.name] = run
+    return Trained(merge(profiles), runs)

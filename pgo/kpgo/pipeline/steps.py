@@ -1,8 +1,7 @@
-"""The steps that kpgo's plans are made of."""
+"""The steps of kpgo's plans that lead from a profile to a validated kernel."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,17 +11,18 @@ from klab.core.steps import Done, Step, Work
 from klab.errors import StepError, VerdictError
 from klab.kernel.build import build_kernel
 from klab.kernel.built import Kernel
+from klab.kernel.config import read_config
 from klab.kernel.kbuild import PLAIN, Kbuild, Variant
-from klab.kernel.objects import objects_to_keep
 from kpgo.layout.relink import awaits_layout, block_map_of, trace_layout, with_layout
 from kpgo.methods import METHODS
 from kpgo.methods.base import Method
 from kpgo.methods.optimized import compiler_input, optimized_variant
 from kpgo.methods.placement import hot_share
-from kpgo.methods.training import Trained, train
+from kpgo.methods.reuse import build_reusing
+from kpgo.methods.training import Trained
 from kpgo.methods.trials import Trial, names_of, with_modules_of
 from kpgo.probes.inlined import unstripped_modules
-from kpgo.probes.kept import Kept, kept_functions
+from kpgo.probes.kept import Kept
 from kpgo.profile.model import Layout
 from kpgo.validate.candidate import Candidate
 from kpgo.validate.measure import Validation, seeds_of, validate
@@ -30,11 +30,11 @@ from kpgo.validate.measure import Validation, seeds_of, validate
 
 @dataclass(frozen=True, eq=False)
 class BuildKernel(Step[Kernel]):
+    """A kernel that is only measured beside the baseline and the optimized one."""
+
     kbuild: Kbuild
     config: Path
     title: str
-    variant: Variant = PLAIN
-    kept: Step[Kept] | None = None
     # If `baseline` and `trials` are both set, only the modules that the trials load are built.
     baseline: Step[Kernel] | None = None
     trials: Sequence[Trial] = ()
@@ -46,43 +46,8 @@ class BuildKernel(Step[Kernel]):
         return Work(partial_builds=1) if self.trials else Work(whole_builds=1)
 
     def run(self, done: Done) -> Kernel:
-        variant = self.variant.setting(KPGO_KEPT=done[self.kept].list_file) if self.kept else self.variant
-        if self.baseline and self.trials:
-            variant = with_modules_of(variant, done[self.baseline], self.trials)
+        variant = with_modules_of(PLAIN, done[self.baseline], self.trials) if self.baseline else PLAIN
         return build_kernel(self.kbuild, self.config, self.title, variant)
-
-
-@dataclass(frozen=True, eq=False)
-class ListKept(Step[Kept]):
-    kbuild: Kbuild
-    baseline: Step[Kernel]
-    probes: Sequence[str]
-
-    def describe(self) -> str:
-        return "List the functions that probes attach to"
-
-    def run(self, done: Done) -> Kept:
-        return kept_functions(done[self.baseline], self.probes, self.kbuild.cache)
-
-
-@dataclass(frozen=True, eq=False)
-class Train(Step[Trained]):
-    method: Method
-    kbuild: Kbuild
-    config: Path
-    kernel: Step[Kernel]
-    trials: Sequence[Trial]
-    probes: Sequence[str]
-
-    def describe(self) -> str:
-        return f"Train on {names_of(self.trials)}"
-
-    def work(self) -> Work:
-        return Work(boots=len(self.trials))
-
-    def run(self, done: Done) -> Trained:
-        profile, consoles = train(self.method, self.kbuild, self.config, done[self.kernel], self.trials)
-        return Trained(replace(profile, kept_probes=list(self.probes)), consoles)
 
 
 class Linked(NamedTuple):
@@ -94,12 +59,13 @@ class Linked(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class BuildOptimized(Step[Linked]):
+    method: Method
     kbuild: Kbuild
     config: Path
     baseline: Step[Kernel]
     kept: Step[Kept]
     trained: Step[Trained]
-    lto_added: bool
+    trained_lto: bool
     size_limit: bool
     takes_layout: bool
     only_for: Sequence[Trial]  # if set, build only these trials' modules: the kernel is traced, then relinked
@@ -108,19 +74,20 @@ class BuildOptimized(Step[Linked]):
         return "Build the optimized kernel"
 
     def work(self) -> Work:
-        return Work(whole_builds=1)
+        reuses_objects = self.method.instrumented and not read_config(self.config).enabled("LTO")
+        return Work(rebuilds=1) if reuses_objects else Work(whole_builds=1)
 
     def run(self, done: Done) -> Linked:
         kbuild, profile = self.kbuild, done[self.trained].profile
         profile_file = compiler_input(kbuild, profile, self.size_limit)
         variant = optimized_variant(
-            kbuild, profile.method, profile_file, done[self.kept].list_file, self.lto_added
+            kbuild, profile.method, profile_file, done[self.kept].list_file, self.trained_lto
         ).extracting(unstripped_modules, block_map_of)
         layout = profile.layout if self.takes_layout else None
         first = with_layout(variant, layout, kbuild.cache)
         if self.only_for:
             first = with_modules_of(first, done[self.baseline], self.only_for)
-        kernel = build_kernel(kbuild, self.config, "the optimized kernel", first, objects_to_keep)
+        kernel = build_reusing(kbuild, self.config, "the optimized kernel", first)
         return Linked(kernel, variant, profile_file, None if awaits_layout(kernel) else layout)
 
 
@@ -149,14 +116,16 @@ class Relink(Step[Linked]):
     def describe(self) -> str:
         return "Link the optimized kernel again, with that layout"
 
+    def work(self) -> Work:
+        return Work(relinks=1)
+
     def run(self, done: Done) -> Linked:
         first, layout = done[self.first], done[self.layout]
         if not layout:
             return first
         kbuild, config = self.first.kbuild, self.first.config
         variant = with_layout(first.variant, layout, kbuild.cache)
-        objects = partial(objects_to_keep, relinking=first.kernel)
-        kernel = build_kernel(kbuild, config, "the optimized kernel with its layout", variant, objects)
+        kernel = build_reusing(kbuild, config, "the optimized kernel with its layout", variant)
         if awaits_layout(kernel):
             raise StepError("the second build compiled other code than the first", "--quick skips the layout")
         return first._replace(kernel=kernel, layout=layout)
@@ -179,7 +148,6 @@ class MatchProfile(Step[Candidate]):
             kbuild=self.first.kbuild,
             baseline=baseline,
             optimized=last.kernel,
-            first_link=first.kernel,
             variant=last.variant,
             profile=replace(profile, layout=last.layout),
             compiler_input=last.compiler_input,

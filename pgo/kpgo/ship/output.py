@@ -16,6 +16,7 @@ from klab.core.textfile import read_text, write_texts
 from klab.errors import InputError
 from klab.kernel.built import Kernel
 from klab.kernel.source import NOT_SOURCE_MARK
+from klab.machines.base import Run
 from klab.pages.html import write_html
 from kpgo.methods.wrappers import files_of
 from kpgo.pipeline.plan import BuildPlan
@@ -115,15 +116,13 @@ def write(claimed: OutputFolder, plan: BuildPlan, done: Done, report: BuildRepor
     def fill(folder: Path) -> None:
         build.baseline.copy_to(folder / "baseline")
         # A kernel that failed a check must not lie where a script would pick it up.
-        build.optimized.copy_to(optimized := folder / ("optimized" if report.passed else "rejected"))
-        if build.first_link != build.optimized:
-            shutil.copy(build.first_link.log, optimized / "first-build.log")
+        build.optimized.copy_to(folder / ("optimized" if report.passed else "rejected"))
         _write_profile_folder(folder / "profile", build, report)
         if plan.advised:
             write_texts(folder / _ADVICE, fix_files(plan.advised.fix))
         if plan.without_advice:
             done[plan.without_advice].copy_to(folder / _ADVICE / "original")
-        _copy_consoles(folder / "logs", done[plan.trained].consoles, done[plan.validation])
+        _copy_consoles(folder / "logs", done[plan.trained].runs, done[plan.validation])
         (folder / "report.html").write_text(write_html(list(report_page(report, brief=False))))
         _write_json(folder / "report.json", report)
 
@@ -159,10 +158,10 @@ def _write_json(path: Path, value: msgspec.Struct) -> None:
     path.write_bytes(msgspec.json.format(msgspec.json.encode(value)) + b"\n")
 
 
-def _copy_consoles(logs: Path, trainings: dict[str, Path], validation: Validation) -> None:
+def _copy_consoles(logs: Path, trainings: dict[str, Run], validation: Validation) -> None:
     logs.mkdir()
-    for workload, console in trainings.items():
-        shutil.copy(console, logs / f"{workload}-training.log")
+    for workload, run in trainings.items():
+        shutil.copy(run.console, logs / f"{workload}-training.log")
     for workload, sides in validation.runs.items():
         for side, runs in zip(("baseline", "optimized"), sides, strict=False):
             for run in runs:

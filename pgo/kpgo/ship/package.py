@@ -27,7 +27,9 @@ from klab.machines.base import RECORDING, Machine
 from klab.machines.hardware import Hardware
 from klab.machines.qemu import boot_needs
 from kpgo.layout.relink import with_layout
+from kpgo.methods.lto import OF_TRAINED_FILES
 from kpgo.methods.optimized import compiler_input, optimized_variant
+from kpgo.methods.reuse import prepare
 from kpgo.probes.kept import KEPT_LIST
 from kpgo.profile.compilers import clang_release
 from kpgo.profile.stored import FILE_NAME, RECORD_NAME, read_profile
@@ -50,16 +52,17 @@ def make_packages(
     claims = {name: built.claim_packages(name) for name in names}
     kbuild, config = _kbuild_of(built, names, source), built.optimized.folder / "config"
     profile = read_profile(built.profile_folder)
-    lto_added = built.optimized.config().enabled("LTO") and not built.baseline.config().enabled("LTO")
     kept_list = (built.profile_folder / KEPT_LIST).resolve()
     profile_file = compiler_input(kbuild, profile, built.report.size_limit)
-    variant = optimized_variant(kbuild, profile.method, profile_file, kept_list, lto_added)
+    variant = optimized_variant(
+        kbuild, profile.method, profile_file, kept_list, built.report.lto == OF_TRAINED_FILES
+    )
     variant = with_layout(variant, profile.layout, kbuild.cache)
     with kept_objects(kbuild, config) as kept:
         modules = None
         if not kept.are_of(built.optimized):
             progress.note("The cache lacks this kernel's objects, so it is compiled again")
-            kept.empty()
+            prepare(kept, config, variant)
             shutil.copyfile(config, kept.folder / ".config")
         # The validated modules are shipped as they are only if they were stripped before they were signed.
         elif variant.strips_modules and _is_validated(Kernel(kept.folder), built):

@@ -15,7 +15,6 @@ class Candidate:
     kbuild: Kbuild
     baseline: Kernel
     optimized: Kernel
-    first_link: Kernel  # before any new layout; its log has the compiler's warnings
     variant: Variant
     profile: Profile  # with the layout that `optimized` has
     compiler_input: Path

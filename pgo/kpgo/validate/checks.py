@@ -3,8 +3,6 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence, Set
-from functools import reduce
-from operator import or_
 from typing import Literal
 
 import msgspec
@@ -116,17 +114,16 @@ def no_new_bypass(config: KernelConfig, before: Counter[Bypass], after: Counter[
     )
 
 
-def no_new_build_warning(log_before: str, *logs_after: str) -> Check:
-    """Each link's log repeats vmlinux's warnings, so the counts of several logs are not added up."""
-    before, *links = (
-        Counter(source_name(_OFFSET.sub("", warning)) for warning in _BUILD_WARNING.findall(log))
-        for log in (log_before, *logs_after)
+def no_new_build_warning(log_before: str, log_after: str) -> Check:
+    """A log has every link and attempt of its build. They repeat warnings, with other offsets."""
+    before, after = (
+        {source_name(_OFFSET.sub("", warning)) for warning in _BUILD_WARNING.findall(log)}
+        for log in (log_before, log_after)
     )
-    after = reduce(or_, links)
     return _check(
         "objtool and modpost",
-        after - before,
-        f"no new warning ({before.total()} in the baseline, {after.total()} optimized)",
+        sorted(after - before),
+        f"no new warning ({len(before)} in the baseline)",
         "the optimized build has warnings that the baseline lacks",
     )
 
@@ -136,14 +133,14 @@ def _frames(log: str) -> list[tuple[str, str, str]]:
     return _LARGE_FRAME.findall(log) + from_gcc
 
 
-def large_frames(config: KernelConfig, log_before: str, *logs_after: str) -> Check:
+def large_frames(config: KernelConfig, log_before: str, log_after: str) -> Check:
     """Inlining merges frames, and the compiler reports those past CONFIG_FRAME_WARN."""
     if config.values.get("FRAME_WARN", "0") == "0":
         return Check("stack frames", "not-applicable", "without CONFIG_FRAME_WARN, their sizes are not known")
     known = {source_name(function) for _, _, function in _frames(log_before)}
     grown = {
         f"{source_name(function)}: {size} bytes, limit {limit}": int(size)
-        for size, limit, function in _frames("".join(logs_after))
+        for size, limit, function in _frames(log_after)
         if source_name(function) not in known
     }
     if grown and max(grown.values()) > _LARGEST_FRAME:

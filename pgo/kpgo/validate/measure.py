@@ -102,7 +102,7 @@ def validate(
     ]
     all_pairs = [pair for before, after, *_ in samples.values() for pair in zip(before, after, strict=True)]
     config = build.baseline.config()
-    logs = list(map(process.log_text, [build.baseline.log, build.first_link.log, build.optimized.log]))
+    logs = [process.log_text(kernel.log) for kernel in kernels]
     entered = probe_checks.count_entries(trials, kernels, build.kept.names)
     outcomes = [
         checks.is_faster(comparisons | {f"{name}'s server": own for name, own in servers.items()}, trained),
