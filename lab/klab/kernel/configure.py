@@ -13,13 +13,14 @@ import msgspec
 
 from klab.core import progress
 from klab.core.resources import CONFIGS
+from klab.core.versions import Version
 from klab.errors import InputError
 from klab.kernel.arch import arch_of
 from klab.kernel.config import KernelConfig, format_config, read_config
 from klab.kernel.kbuild import Kbuild
 from klab.kernel.kconfig_index import KconfigIndex, kconfig_index
 from klab.kernel.named_files import without_absent_keys
-from klab.kernel.quirks import OPTION_NAMES
+from klab.kernel.quirks import OPTION_NAMES, SUCCESSORS
 from klab.kernel.toolchain import Toolchain
 
 Options = Mapping[str, str]
@@ -50,6 +51,7 @@ class Cause(StrEnum):
     COMPILER = "changed by the compiler"
     DERIVED = "derived by Kconfig"
     RENAMED = "renamed in this source"
+    REPLACED = "replaced in this source"
     ABSENT_KEY = "the key that the config names is not in this source"
     UNKNOWN = "not in this source"
     SELECTED = "turned on by another option"
@@ -156,8 +158,11 @@ def configure(
     if not base or config.cut_short:
         require_whole(config)
     renamed = _renamed_options(config, index)
+    # A fragment is meant for any release. A whole config that names such an option has lost it.
+    replaced = _replaced_options(config, kbuild.source.version) if base else {}
+    new_names = renamed | replaced
     keyless = without_absent_keys(config, kbuild.source.tree, may_lose)
-    asked = {renamed.get(symbol, symbol): value for symbol, value in config.values.items()} | keyless
+    asked = {new_names.get(symbol, symbol): value for symbol, value in config.values.items()} | keyless
     alone = read_config(resolve(kbuild, asked, base)).values
     guest = read_config(GUEST_CONFIG).values
     needed = {symbol: value for symbol, value in guest.items() if value != "n" or symbol not in alone}
@@ -170,6 +175,7 @@ def configure(
             f"{config.name} rules out options that the guest needs: {', '.join(f'CONFIG_{s}' for s in unmet)}"
         )
     changes = [Change(old, "y", f"CONFIG_{new}", Cause.RENAMED) for old, new in renamed.items()]
+    changes += [Change(old, "y", f"CONFIG_{new}", Cause.REPLACED) for old, new in replaced.items()]
     changes += [
         Change(symbol, config.values.get(symbol), value, Cause.ABSENT_KEY)
         for symbol, value in keyless.items()
@@ -203,6 +209,10 @@ def _renamed_options(config: KernelConfig, index: KconfigIndex) -> dict[str, str
     """The options that are on, and that this source has under another name."""
     unknown = [symbol for symbol in config.values if config.enabled(symbol) and symbol not in index.defined]
     return {old: new for old in unknown for new in OPTION_NAMES.get(old, ()) if new in index.settable}
+
+
+def _replaced_options(config: KernelConfig, linux: Version) -> dict[str, str]:
+    return {old: new for old, (new, since) in SUCCESSORS.items() if config.enabled(old) and linux in since}
 
 
 def _cause(symbol: str, asked: str, got: str, with_gcc: Options, index: KconfigIndex) -> Cause:

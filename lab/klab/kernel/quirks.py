@@ -28,6 +28,9 @@ PLUGIN_APIS = {
     7: Versions(since=(11, 1)),
 }
 
+# Options that x86 no longer offers: the one that Kconfig takes in their place, and in which releases.
+SUCCESSORS = {"PREEMPT_VOLUNTARY": ("PREEMPT_LAZY", Versions(since=(7, 0)))}
+
 # Kconfig options that were renamed: today's name, and the former one. Stable series took some renames and not
 # others, so these go by which name a tree or a config has, and not by its version.
 RENAMED_OPTIONS = {
@@ -48,6 +51,7 @@ RENAMED_OPTIONS = {
     "CFI": "CFI_CLANG",
     "KMALLOC_PARTITION_CACHES": "RANDOM_KMALLOC_CACHES",
     "DEBUG_PLIST": "DEBUG_PI_LIST",
+    "SYSCTL": "PROC_SYSCTL",
     "MEMCG": "CGROUP_MEM_RES_CTLR",
 }
 OPTION_NAMES = {name: names for names in RENAMED_OPTIONS.items() for name in names}
