@@ -20,10 +20,12 @@ from klab.core.steps import execute
 from klab.guest.report import CONSOLE
 from klab.guest.sample import Measurement, Sample
 from klab.kernel.builder import Builder
+from klab.kernel.built import Kernel
 from klab.kernel.config import parse_config
 from klab.machines.base import RECORDING, Machine, RunPlan
 from klab.machines.emulator import MODULE_SYMBOLS, MODULES
 from klab.machines.hardware import Hardware
+from kpgo.methods.lto import OF_TRAINED_FILES
 from kpgo.pipeline.plan import plan_build
 from kpgo.pipeline.request import BuildRequest
 from kpgo.profile.stored import read_profile
@@ -32,12 +34,25 @@ HERE = Path(__file__).parent
 BOOT_HEADER_BYTES = 1024
 
 
+def write_trace(kernel, functions, folder):
+    trace = {"blocks": [], "edges": [], "windows": [], "kaslr_slide": 0}
+    for function in functions:
+        code = subprocess.check_output(["objdump", f"--disassemble={function}", kernel.vmlinux], text=True)
+        addresses = [int(at, 16) for at in re.findall(r"^(\w+):\t.*\t", code, re.MULTILINE)]
+        trace["blocks"].append((addresses[0], addresses[-1], 100_000))
+        trace["edges"].append((addresses[-1], addresses[0], 100_000))
+    (folder / "trace.json").write_text(json.dumps(trace))
+    for name in CONSOLE, MODULES, MODULE_SYMBOLS:
+        (folder / name).touch()
+
+
 @dataclass(frozen=True)
 class FakeMachine(Machine):
     cache: Cache
     hardware: Hardware = Hardware()  # noqa: RUF009
     timeout_seconds: float = 0
     repeatable = True
+    also_in_training = ()
 
     def describe(self):
         return "a fake machine"
@@ -52,12 +67,7 @@ class FakeMachine(Machine):
         kernel = subject.kernel
 
         def boot(folder, seed):
-            code = subprocess.check_output(["objdump", "--disassemble=serve", kernel.vmlinux], text=True)
-            first, *_, last = (int(at, 16) for at in re.findall(r"^(\w+):\t.*\t", code, re.MULTILINE))
-            trace = {"blocks": [(first, last, 100_000)], "edges": [(last, first, 100_000)]}
-            (folder / "trace.json").write_text(json.dumps(trace))
-            for name in CONSOLE, MODULES, MODULE_SYMBOLS:
-                (folder / name).touch()
+            write_trace(kernel, ["serve"], folder)
             instructions = (800 if "-kpgo-" in kernel.release else 1000) + seed
             counts = {"kernel_instructions": [instructions], "user_instructions": [500]}
             return Sample(seed, {job.name: Measurement("request", 1, counts)})
@@ -67,6 +77,8 @@ class FakeMachine(Machine):
     def record(self, subject, job, start, stop, file):
         def run(folder):
             (folder / CONSOLE).touch()
+            if file == "/proc/kpgo":
+                write_trace(subject.kernel, ["serve", *self.also_in_training], folder)
             (folder / RECORDING).write_bytes(counters(folder) if file == "/proc/kpgo" else b"")
 
         def counters(folder):
@@ -120,7 +132,7 @@ def compiled(log):
 @pytest.mark.parametrize(
     ("method", "lto", "layout"),
     [
-        ("clang", "full LTO (added CONFIG_LTO_CLANG_FULL)", "from a trace of redis"),
+        ("clang", OF_TRAINED_FILES, "from a trace of redis"),
         ("gcc", "none", "skipped: it needs --method clang and full LTO"),
         ("autofdo", "ThinLTO (added CONFIG_LTO_CLANG_THIN)", "skipped: it needs --method clang and full LTO"),
     ],
@@ -144,12 +156,40 @@ def test_a_build_does_what_its_dry_run_said_and_packages(run, method, lto, layou
 
 def test_the_layout_takes_one_more_link_and_a_repeat_takes_nothing(run):
     run("build", "--workload=redis")
-    assert sorted(compiled("kpgo-out/optimized/first-build.log")) == ["init/main.o", "kernel/work.o"]
+    assert sorted(compiled("kpgo-out/baseline/build.log")) == ["init/main.o", "kernel/work.o"]
     assert compiled("kpgo-out/optimized/build.log") == []
+    assert Path("kpgo-out/optimized/build.log").read_text().count("  LD      vmlinux.o") == 2
     assert Path("kpgo-out/profile/layout/order").read_text() == "serve\n"
     first, entries = report(), set(Path("cache").glob("*/*"))
     assert "Building" not in run("build", "--workload=redis").stderr
     assert (report(), set(Path("cache").glob("*/*"))) == (first, entries)
+
+
+def instrumented_logs():
+    kernels = [log.parent for log in Path("cache").glob("kernels/*/build.log")]
+    return sorted(compiled(k / "build.log") for k in kernels if "instrumented" in Kernel(k).release)
+
+
+@pytest.mark.parametrize("method", ["clang", "gcc"])
+def test_only_what_ran_is_compiled_again(run, method):
+    run("build", "--workload=redis", f"--method={method}", "--quick")
+    assert instrumented_logs() == [["kernel/work.o"]]
+    assert "init/main.o" not in compiled("kpgo-out/optimized/build.log")
+
+
+def test_a_file_that_only_training_reaches_gets_counters(run, monkeypatch):
+    monkeypatch.setattr(FakeMachine, "also_in_training", ["start_kernel"])
+    said = run("train", "--workload=redis", "-o", "trained.kpgo").stderr
+    assert "led by init/main.o. They hold 50.0% of what ran, and get counters now" in said
+    assert [sorted(log) for log in instrumented_logs()] == [["init/main.o", "kernel/work.o"], ["kernel/work.o"]]
+
+
+def test_an_interrupted_build_resumes_at_the_object(run, tree, tmp_path, monkeypatch):
+    (tree / "kernel/work.c").write_text(f'#include "{tmp_path}/late.h"\n' + (tree / "kernel/work.c").read_text())
+    run("instrument", "--output=instrumented", "--method=autofdo", status=3)
+    (tmp_path / "late.h").touch()
+    run("instrument", "--output=instrumented", "--method=autofdo")
+    assert sorted(compiled("instrumented/build.log")) == ["init/main.o", "kernel/work.o", "kernel/work.o"]
 
 
 def test_a_stored_layout_serves_until_the_code_changes(run, tree):

@@ -18,7 +18,7 @@ from kpgo.methods.training import Trained, train
 from kpgo.methods.trials import Trial, names_of, with_modules_of
 from kpgo.probes.kept import Kept, kept_functions
 
-# If files without counters run more than this share of a training's code, they get counters and it is repeated.
+# If files without counters run more than this share of a training's code, it is repeated with them.
 _MOST_UNCOUNTED = 0.001
 _NAMED_FILES = 3
 

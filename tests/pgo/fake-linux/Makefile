@@ -32,13 +32,15 @@ tinyconfig:
 
 # As in Linux, gcov rules LTO out.
 olddefconfig:
-	@$(if $(CONFIG_GCOV_KERNEL),sed -i /CONFIG_LTO/d .config)
+	@$(if $(CONFIG_GCOV_KERNEL),sed -i /CONFIG_LTO/d .config,$(if $(CONFIG_HAS_LTO_CLANG),,echo CONFIG_HAS_LTO_CLANG=y >>.config))
 	@if grep -q ^CONFIG_LTO_CLANG_ .config; then echo CONFIG_LTO=y >>.config; fi
 
 vpath %.c $(srctree)
+compile = $(CC) $(flags) -DKBUILD_MODNAME=$(*F) -c -o $@ $<
 %.o: %.c
 	@echo "  CC      $@"; mkdir -p $(@D)
-	@$(CC) $(flags) -DKBUILD_MODNAME='"$(*F)"' -c -o $@ $<
+	@$(compile)
+	@echo 'savedcmd_$@ := $(compile)' >$(@D)/.$(@F).cmd
 
 vmlinux.o: init/main.o kernel/work.o
 	@echo "  LD      $@"; $(AR) cDPrST vmlinux.a $^
