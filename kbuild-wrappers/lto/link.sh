@@ -9,6 +9,7 @@ esac
 inputs=$("$wrappers/lto/compile" $objects)
 [ "$inputs" != "$objects" ] || exec "$linker" "$@"
 echo "$output" >>.kpgo-changed
+echo "$inputs" >"$output.sources" # for lto/map
 generated=$output.lto
 
 # usage: link_instead INPUTS ARGUMENT...

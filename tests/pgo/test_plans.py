@@ -181,11 +181,16 @@ def test_a_file_that_only_training_reaches_gets_counters(run, monkeypatch):
     monkeypatch.setattr(FakeMachine, "also_in_training", ["start_kernel"])
     said = run("train", "--workload=redis", "-o", "trained.kpgo").stderr
     assert "led by init/main.o. They hold 50.0% of what ran, and get counters now" in said
-    assert [sorted(log) for log in instrumented_logs()] == [["init/main.o", "kernel/work.o"], ["kernel/work.o"]]
+    assert [sorted(log) for log in instrumented_logs()] == [
+        ["init/main.o", "kernel/work.o"],
+        ["kernel/work.o"],
+    ]
 
 
 def test_an_interrupted_build_resumes_at_the_object(run, tree, tmp_path, monkeypatch):
-    (tree / "kernel/work.c").write_text(f'#include "{tmp_path}/late.h"\n' + (tree / "kernel/work.c").read_text())
+    (tree / "kernel/work.c").write_text(
+        f'#include "{tmp_path}/late.h"\n' + (tree / "kernel/work.c").read_text()
+    )
     run("instrument", "--output=instrumented", "--method=autofdo", status=3)
     (tmp_path / "late.h").touch()
     run("instrument", "--output=instrumented", "--method=autofdo")

@@ -16,7 +16,9 @@ from klab.kernel.symbols import source_name
 from kpgo.profile.model import Function, Profile
 from kpgo.validate.thunks import Bypass
 
-_BUILD_WARNING = re.compile(r"^.*(?:warning|error): (?:objtool|modpost): (.*)$", re.MULTILINE | re.IGNORECASE)
+_BUILD_WARNING = re.compile(
+    r"^.*(?:warn|warning|error): (?:objtool|modpost|resolve_btfids): (.*)$", re.MULTILINE | re.IGNORECASE
+)
 _LARGE_FRAME = re.compile(r"stack frame size \((\d+)\) exceeds limit \((\d+)\) in (?:function )?'(.+?)'")
 _LARGE_FRAME_GCC = re.compile(
     r"In function .([\w.]+)[^\n]*\n[^\n]*the frame size of (\d+) bytes is larger than (\d+) bytes"
@@ -42,7 +44,7 @@ class Check(msgspec.Struct, frozen=True):
     problems: list[str] = []
 
 
-def _check(name: str, problems: Iterable[str], when_passed: str, when_failed: str) -> Check:
+def passed_unless(name: str, problems: Iterable[str], when_passed: str, when_failed: str) -> Check:
     found = list(problems)
     return Check(name, "failed", when_failed, found) if found else Check(name, "passed", when_passed)
 
@@ -70,7 +72,7 @@ def profile_fits(
 
 
 def same_config(changed: Sequence[str]) -> Check:
-    return _check("config", changed, "no option differs from the baseline's but LTO", "options differ")
+    return passed_unless("config", changed, "no option differs from the baseline's but LTO", "options differ")
 
 
 def same_mitigations(pairs: Sequence[Pair]) -> Check:
@@ -80,7 +82,7 @@ def same_mitigations(pairs: Sequence[Pair]) -> Check:
     listed = len(pairs[0][0].vulnerabilities)
     if not listed and not differing:
         return Check("mitigations", "not-applicable", "this kernel lists no CPU vulnerabilities")
-    return _check(
+    return passed_unless(
         "mitigations",
         sorted(differing),
         f"both kernels report the same state for {listed} CPU vulnerabilities",
@@ -94,7 +96,7 @@ def kaslr_is_on(config: KernelConfig, pairs: Sequence[Pair]) -> Check:
     if "nokaslr" in config.string("CMDLINE").split():
         return Check("KASLR", "not-applicable", "CONFIG_CMDLINE has nokaslr")
     slides = {optimized.kaslr_slide for _, optimized in pairs}
-    return _check(
+    return passed_unless(
         "KASLR",
         ["every boot ran at the linked address"] if slides == {0} else [],
         f"the optimized kernel booted at {len(slides)} random addresses",
@@ -106,7 +108,7 @@ def no_new_bypass(config: KernelConfig, before: Counter[Bypass], after: Counter[
     guarded = [kind for kind, name in _THUNK_OPTIONS.items() if any(map(config.enabled, OPTION_NAMES[name]))]
     if not guarded:
         return Check("thunks", "not-applicable", "the config has neither retpolines nor return thunks")
-    return _check(
+    return passed_unless(
         "thunks",
         (f"{bypass.kind} at {bypass.place}" for bypass in after - before if bypass.kind in guarded),
         f"no new {' or '.join(guarded)} bypasses its thunk",
@@ -120,7 +122,7 @@ def no_new_build_warning(log_before: str, log_after: str) -> Check:
         {source_name(_OFFSET.sub("", warning)) for warning in _BUILD_WARNING.findall(log)}
         for log in (log_before, log_after)
     )
-    return _check(
+    return passed_unless(
         "objtool and modpost",
         sorted(after - before),
         f"no new warning ({len(before)} in the baseline)",
@@ -167,7 +169,7 @@ def no_new_log_warning(pairs: Sequence[Pair]) -> Check:
         }
         for side in zip(*pairs, strict=True)
     )
-    return _check(
+    return passed_unless(
         "kernel log",
         (line for shape, line in after.items() if shape not in before),
         f"no warning that the baseline lacks, in {len(pairs)} boots",
@@ -184,7 +186,7 @@ def is_faster(comparisons: Mapping[str, Comparison], trained: Set[str]) -> Check
         or (workload in trained and metric == INSTRUCTIONS and difference.verdict != Verdict.FASTER)
     ]
     gain = f"fewer kernel instructions for {', '.join(sorted(trained))}, and " if trained else ""
-    return _check(
+    return passed_unless(
         "gain",
         problems,
         f"{gain}no count is measurably worse on any workload",

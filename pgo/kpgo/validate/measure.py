@@ -18,6 +18,7 @@ from kpgo.methods.trials import Trial
 from kpgo.validate import checks
 from kpgo.validate import probes as probe_checks
 from kpgo.validate.candidate import Candidate
+from kpgo.validate.interfaces import interface_checks
 from kpgo.validate.results import Boot, WorkloadResult
 from kpgo.validate.thunks import find_bypasses
 
@@ -108,6 +109,7 @@ def validate(
         checks.is_faster(comparisons | {f"{name}'s server": own for name, own in servers.items()}, trained),
         checks.profile_fits(build.profile, build.matching, build.match, build.hot_share),
         checks.same_config(changes_beside_lto(config.values, build.optimized.config().values, kbuild)),
+        *interface_checks(*kernels),
         checks.same_mitigations(all_pairs),
         checks.kaslr_is_on(config, all_pairs),
         checks.no_new_bypass(config, *(find_bypasses(kernel, kbuild.cache) for kernel in kernels)),
