@@ -83,5 +83,5 @@ def test_a_kernel_that_never_moves_fails_kaslr():
 
 def test_a_warning_of_either_build_counts_and_none_counts_twice():
     old, new = "vmlinux.o: warning: objtool: f: odd\n", "bbr.o: warning: objtool: g: odd\n"
-    assert checks.no_new_build_warning(old, old, old).outcome == "passed"
-    assert checks.no_new_build_warning(old, old, old + new).problems == ["g: odd"]
+    assert checks.no_new_build_warning(old, f"{old}$ make bzImage\n{old}").outcome == "passed"
+    assert checks.no_new_build_warning(old, f"{old}$ make bzImage\n{old}{new}").problems == ["g: odd"]

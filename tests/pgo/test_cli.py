@@ -48,6 +48,6 @@ def test_the_users_files_are_never_replaced(kpgo, tmp_path):
 
 def test_lto_is_skipped_before_an_option_is_lost(kbuild):
     config = resolve(kbuild, {"64BIT": "y", "DEBUG_FS": "y", "GCOV_KERNEL": "y"}, "tinyconfig")
-    chosen, outcome = with_lto(kbuild, config, "thin")
+    chosen, outcome, _ = with_lto(kbuild, config, "thin")
     assert outcome.startswith("skipped")
     assert read_config(chosen).enabled("GCOV_KERNEL")

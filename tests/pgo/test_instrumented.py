@@ -104,25 +104,13 @@ def test_a_build_without_the_profile_is_refused(make_toy, method):
         hot_share(training, profile.functions)
 
 
-@pytest.mark.parametrize(
-    ("lto", "text", "through_lto"),
-    [
-        ("trained", "int other;", False),
-        ("trained", 'int other __attribute__((section(".apicdrivers"))) = 1;', True),
-        ("", "int other;", True),
-    ],
-    ids=["plain", "with a table whose order matters", "in a config that had LTO"],
-)
-def test_an_untrained_file_is_compiled_as_in_the_baseline(make_toy, tmp_path, lto, text, through_lto):
+def test_an_untrained_file_gets_no_profile_under_the_configs_own_lto(make_toy, tmp_path):
     toy = make_toy("clang")
-    variant, other = (
-        toy.variant(toy.train()[0]).setting(KPGO_LTO=lto),
-        replace(toy, unit="kernel/other"),
-    )
-    other.source.write_text(text)
-    assert toy.compile(tmp_path, variant, "-flto").startswith(b"BC")
-    assert other.compile(tmp_path, variant, "-flto").startswith(b"BC") == through_lto
-    assert not (tmp_path / "kernel/other.o.functions").exists()
+    variant, other = toy.variant(toy.train()[0]), replace(toy, unit="kernel/other")
+    other.source.write_text("int other(void) { return 1; }")
+    for unit in toy, other:
+        assert unit.compile(tmp_path, variant, "-flto").startswith(b"BC")
+    assert [path.name for path in tmp_path.glob("kernel/*.functions")] == ["work.o.functions"]
 
 
 def test_a_profile_that_does_not_know_its_files_reaches_all_of_them(make_toy):

@@ -78,8 +78,7 @@ class Kernels:
         """Without LTO, a compiler sees a function's body only where its caller is in the same file."""
         together = hooks.partition("static __attribute__")[0] + CALLERS
         sources, flags = ([hooks, CALLERS], [self.lto]) if self.lto else ([together], [])
-        variant = self.variant.setting(KPGO_LTO="")
-        return self.link("optimized", variant, sources, *flags, kept=kept)
+        return self.link("optimized", self.variant, sources, *flags, kept=kept)
 
     def damage(self, optimized):
         return damage_to(self.kept, self.baseline, optimized, self.cache)

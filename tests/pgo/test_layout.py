@@ -109,11 +109,11 @@ NEVER_TAKEN = "if (divisor == 1) { keep(copy + 1); keep(copy + 2); keep(copy + 3
 
 
 class Linked:
-    """The toy under full LTO, linked as Kbuild links vmlinux."""
+    """The toy under the config's own full LTO, linked as Kbuild links vmlinux."""
 
     def __init__(self, toy):
         self.toy, self.objects = toy, toy.folder / "optimized"
-        self.variant = toy.variant(toy.train()[0]).setting(KPGO_LTO="trained")
+        self.variant = toy.variant(toy.train()[0])
         toy.compile(self.objects, self.variant, "-flto")
         (self.objects / "arch/x86/kernel").mkdir(parents=True)
         (self.objects / "arch/x86/kernel/vmlinux.lds").write_text(

@@ -212,12 +212,14 @@ def test_a_stored_layout_serves_until_the_code_changes(run, tree):
     assert old.fingerprint != new.fingerprint
 
 
-def test_an_export_and_a_lost_cache_both_give_the_validated_kernel(run, tree, tmp_path):
-    run("build", "--workload=redis")
+@pytest.mark.parametrize("method", ["clang", "gcc"])
+def test_an_export_and_a_lost_cache_both_give_the_validated_kernel(run, tree, tmp_path, method):
+    run("build", "--workload=redis", f"--method={method}")
     run("export", "kpgo-out", "-o", "an export")
+    moved = shutil.copytree(tree, tmp_path / "another-tree")
     (objects := tmp_path / "objects").mkdir()
     shutil.copy("kpgo-out/optimized/config", objects / ".config")
-    subprocess.run([tmp_path / "an export/make", "-C", tree, f"O={objects}", "vmlinux"], check=True)
+    subprocess.run([tmp_path / "an export/make", "-C", moved, f"O={objects}", "vmlinux"], check=True)
     assert (objects / "vmlinux").read_bytes() == Path("kpgo-out/optimized/vmlinux").read_bytes()
 
     shutil.rmtree("cache/objects")

@@ -15,7 +15,7 @@ Source0: linux-%{version}.tar.xz
 Source1: config
 Source2: kpgo.tar.gz
 ExclusiveArch: x86_64
-BuildRequires: bc bison clang dwarves elfutils-libelf-devel flex kmod lld llvm make openssl openssl-devel
+BuildRequires: {{ compiler }} bc bison dwarves elfutils-libelf-devel flex kmod make openssl openssl-devel
 BuildRequires: perl-interpreter perl(autodie) /usr/bin/kadvise
 Provides: installonlypkg(kernel)
 Provides: kernel-uname-r = %{kernel_release}
@@ -26,11 +26,11 @@ The kernel and its modules, built with the profile in /lib/modules/%{kernel_rele
 %package devel
 Summary: Headers for building modules against %{kernel_release}
 AutoReqProv: no
-Requires: clang lld llvm make
+Requires: {{ compiler }} make
 Provides: installonlypkg(kernel)
 
 %description devel
-Build outside modules with LLVM=1. They get no profile.
+Outside modules get no profile. If Clang built the kernel, build them with LLVM=1.
 
 %prep
 %setup -q -c -T -n linux-%{version}

@@ -33,7 +33,7 @@ class Method(ABC):
 
     @abstractmethod
     def write_input(self, profile: Profile, kbuild: Kbuild, path: Path) -> None:
-        """Writes the profile to `path` in the compiler's format, for the source tree of `kbuild`."""
+        """Writes the profile to `path` in the format of the compiler of `kbuild`."""
 
     @abstractmethod
     def optimized_variant(self, kbuild: Kbuild, compiler_input: Path) -> Variant: ...

@@ -22,7 +22,7 @@ class Gcc(Instrumented):
     input_name = "gcda"
 
     def write_input(self, profile: Profile, kbuild: Kbuild, path: Path) -> None:
-        write_data_files(profile.functions, kbuild.source.tree, path)
+        write_data_files(profile.functions, path)
 
     def optimized_variant(self, kbuild: Kbuild, compiler_input: Path) -> Variant:
         return self._wrapped(kbuild, ["gcc.options"], compiler_input)
@@ -38,15 +38,12 @@ def _heaviest_versions(functions: Sequence[Function]) -> list[Function]:
     return [function for function in functions if heaviest[function.key] is function]
 
 
-def write_data_files(functions: Sequence[Function], tree: Path, folder: Path) -> None:
-    """Writes the .gcda files. A static function's id depends on its file's path, so ids are per tree."""
-
+def write_data_files(functions: Sequence[Function], folder: Path) -> None:
     def number(function: Function) -> int:
         if not (file := function.declared_in):
             return gcov.function_id(function.name)
-        # A file that Kbuild generates is not in the tree.
-        spelled = f"{tree}/{file.removeprefix('./')}" if (tree / file).exists() else file
-        return gcov.function_id(spelled, function.name, function.source)
+        # kpgo-keep spells each file's name from the top of the tree.
+        return gcov.function_id(file.removeprefix("./"), function.name, function.source)
 
     numbers = {function.key: number(function) for function in functions}
     used = worth_using(_heaviest_versions(functions))

@@ -22,7 +22,6 @@ def compiler_input(kbuild: Kbuild, profile: Profile, size_limit: bool) -> Path:
 
     recipe = {
         "profile": profile.digest,
-        "tree": str(kbuild.source.tree),
         "compiler": kbuild.toolchain.version,
         "size limit": size_limit,
         "code": [method.write_input, instrumented, gcov, llvm_counts],

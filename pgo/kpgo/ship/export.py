@@ -17,11 +17,8 @@ _RECIPES = ("fedora/kernel-kpgo.spec", "arch/PKGBUILD")
 
 def export(built: Built, destination: Path) -> Path:
     """Returns where the export is."""
-    if built.report.profile.method == "gcc":
-        raise InputError(
-            "GCC's profile fits only the folder for which it was written, and cannot be exported",
-            "`kpgo package` works with it",
-        )
+    if not (built.profile_folder / "make").exists():
+        raise InputError(f"{built.profile_folder} has no script to build with", built.how_to_rebuild)
 
     def fill(folder: Path) -> None:
         shutil.copytree(built.profile_folder, folder, dirs_exist_ok=True)
@@ -45,10 +42,12 @@ def _add_recipes(built: Built, folder: Path) -> None:
         "".join(f'[[waiver]]\nrule = "{rule}"\nreason = "In the validated config"\n\n' for rule in accepted)
     )
     shutil.copytree(SCRIPTS / "debian", folder / "debian")
-    (folder / "debian/outside-modules.mk").write_text(outside_modules_makefile(built.report.compiler))
+    is_gcc = built.report.profile.method == "gcc"
+    if not is_gcc:
+        (folder / "debian/outside-modules.mk").write_text(outside_modules_makefile(built.report.compiler))
     for name in _RECIPES:
         (folder / name).parent.mkdir()
-        recipe = (SCRIPTS / name).read_text()
+        recipe = (SCRIPTS / name).read_text().replace("{{ compiler }}", "gcc" if is_gcc else "clang lld llvm")
         (folder / name).write_text(recipe.replace("{{ version }}", built.report.kernel_version))
 
 

@@ -147,9 +147,7 @@ def _write_profile_folder(folder: Path, build: Candidate, report: BuildReport) -
         (shutil.copytree if path.is_dir() else shutil.copy)(path, folder / path.name)
     shutil.copy(build.kept.list_file, folder)
     (folder / INLINED_LIST).write_text(inlined_functions(build.baseline, build.optimized, build.kbuild.cache))
-    # GCC's files fit only the source folder for which they were written.
-    if build.profile.method != "gcc":
-        write_plain_make(build, folder)
+    write_plain_make(build, folder)
     write_profile(build.profile, folder / FILE_NAME)
     _write_json(folder / RECORD_NAME, report.profile)
 

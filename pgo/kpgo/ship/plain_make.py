@@ -4,8 +4,10 @@ import shlex
 import shutil
 from pathlib import Path
 
+from klab.core import process
 from klab.core.digests import content_digest
 from klab.core.resources import KBUILD_WRAPPERS
+from klab.kernel.toolchain import Toolchain
 from kpgo.layout.relink import layout_folder
 from kpgo.profile.compilers import clang_release
 from kpgo.validate.candidate import Candidate
@@ -25,12 +27,19 @@ def write_plain_make(build: Candidate, folder: Path) -> None:
         "method": build.profile.method,
         "profile": build.compiler_input.name,
         "lto": env["KPGO_LTO"],
-        "clang_release": str(clang_release(build.kbuild.toolchain.version)),
+        "release": _release_for_profile(build.kbuild.toolchain),
         "tag": content_digest(folder)[:16],
     }
     lines = [f"{name}={shlex.quote(value)}" for name, value in settings.items()]
     lines += [shlex.join(["default", name, value]) for name, value in sorted(defaults.items())]
     (folder / "settings").write_text("".join(f"{line}\n" for line in lines))
+
+
+def _release_for_profile(toolchain: Toolchain) -> str:
+    """Clang takes a profile of the same major release. GCC ignores one whose minor release differs."""
+    if toolchain.is_clang:
+        return str(toolchain.release)
+    return process.output_of([toolchain.compiler, "-dumpfullversion"]).rpartition(".")[0]
 
 
 def outside_modules_makefile(compiler: str) -> str:

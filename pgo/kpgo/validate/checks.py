@@ -3,6 +3,8 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence, Set
+from functools import reduce
+from operator import or_
 from typing import Literal
 
 import msgspec
@@ -116,16 +118,18 @@ def no_new_bypass(config: KernelConfig, before: Counter[Bypass], after: Counter[
     )
 
 
+def _build_warnings(log: str) -> Counter[str]:
+    """Each run of make that links vmlinux repeats its warnings, so the runs' counts are not added up."""
+    runs = (_BUILD_WARNING.findall(run) for run in log.split("\n$ make "))
+    return reduce(or_, (Counter(source_name(_OFFSET.sub("", warning)) for warning in run) for run in runs))
+
+
 def no_new_build_warning(log_before: str, log_after: str) -> Check:
-    """A log has every link and attempt of its build. They repeat warnings, with other offsets."""
-    before, after = (
-        {source_name(_OFFSET.sub("", warning)) for warning in _BUILD_WARNING.findall(log)}
-        for log in (log_before, log_after)
-    )
+    before, after = map(_build_warnings, (log_before, log_after))
     return passed_unless(
         "objtool and modpost",
-        sorted(after - before),
-        f"no new warning ({len(before)} in the baseline)",
+        after - before,
+        f"no new warning ({before.total()} in the baseline)",
         "the optimized build has warnings that the baseline lacks",
     )
 
