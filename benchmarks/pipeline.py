@@ -2,15 +2,17 @@
 
 usage: KLAB_CACHE=EMPTY_FOLDER python benchmarks/pipeline.py OUTPUT [KPGO_BUILD_OPTION...]
 
-Keep the machine otherwise idle. If ccache is on the PATH, give it an empty CCACHE_DIR.
+The clock's figures need an otherwise idle machine. Keep ccache off the PATH.
 """
 
+import os
 import re
 import subprocess
 import sys
 import tempfile
 import time
 from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 
 from klab.core.cache import Cache
@@ -21,25 +23,30 @@ from klab.machines.emulator import Emulator
 from klab.machines.qemu import NO_APIC_TIMER
 
 
+def cpu_seconds(pid: int) -> float:
+    """Of the process and of the children that it has waited for."""
+    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+    return sum(map(int, fields[11:15])) / os.sysconf("SC_CLK_TCK")
+
+
 def time_kpgo(output: Path, options: list[str]) -> None:
     command = [str(Path(sys.executable).with_name("kpgo")), "build", "--workload=redis", *options]
-    started, reached, plain = time.monotonic(), dict[str, float](), 0
+    starts = []
     with subprocess.Popen([*command, f"--output={output}"], stderr=subprocess.PIPE, text=True) as kpgo:
         for line in kpgo.stderr or []:
             sys.stderr.write(line)
-            reached.setdefault(line.partition(" ")[0], time.monotonic() - started)
-            if done := re.match(r"Building the baseline: done in (\d+) s", line):
-                plain = int(done[1])
-    if kpgo.returncode or not plain:
-        sys.exit(kpgo.returncode or "the baseline was cached already")
-    print(f"Timed on this machine: a plain build takes {plain} s")
-    for step, title in (
-        ("Tracing", "the first optimized kernel, as with --quick"),
-        ("Measuring", "validation"),
-    ):
-        if step in reached:
-            print(f"  up to {title}: {reached[step]:.0f} s, or {reached[step] / plain:.2f} plain builds")
-    print(f"  validation: {time.monotonic() - started - reached['Measuring']:.0f} s")
+            if step := re.match(r"Step \d+ of \d+\. (.*)", line):
+                starts.append((step[1], cpu_seconds(kpgo.pid), time.monotonic()))
+        starts.append(("", cpu_seconds(kpgo.pid), time.monotonic()))
+    if kpgo.returncode:
+        sys.exit(kpgo.returncode)
+    steps = [(title, end[1] - cpu, end[2] - clock) for (title, cpu, clock), end in pairwise(starts)]
+    print("Timed on this machine:\n   CPU s  clock s")
+    for title, cpu, clock in steps:
+        print(f"{cpu:8.0f} {clock:8.0f}  {title}")
+    _, cpus, clocks = zip(*steps[:-1], strict=True)  # the first builds the baseline, and the last validates
+    print(f"Before validation: {sum(cpus) / cpus[0]:.2f} plain builds of CPU time", end=", ")
+    print(f"and {sum(clocks) / clocks[0]:.2f} by the clock")
 
 
 def time_tracer(kernel: Kernel) -> None:
