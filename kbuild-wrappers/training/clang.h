@@ -1,15 +1,20 @@
-// What Clang's instrumented code calls, and the records that it emits: version 10 of the raw profile.
+// What Clang's instrumented code calls, and the records that it emits: version 10 of the raw profile, or 11
+// from Clang 23 on.
 #pragma once
 #include "dump.h"
 #include "records.h"
 
-#if __clang_major__ > 22
-#error "kpgo knows the counters of Clang 19 to 22; choose one with --llvm"
+#if __clang_major__ > 23
+#error "kpgo knows the counters of Clang 19 to 23; choose one with --llvm"
 #endif
 
 struct kpgo_function {
     u64 name_hash, checksum;
-    s64 counters_offset, bitmap_offset;
+    s64 counters_offset;
+#if __clang_major__ >= 23
+    s64 gpu_counters_offset;
+#endif
+    s64 bitmap_offset;
     u64 address, unused_values;
     u32 counter_count;
     u16 call_sites, size_sites, vtable_sites;
