@@ -16,8 +16,15 @@ def kernel_tree():
 
 
 @pytest.fixture(scope="session")
-def kernel_tree_6_1():
-    return open_source(Path("/usr/src/linux-source-6.1.tar.xz"), Cache.default()).tree
+def source_6_1():
+    """Where apt does not offer it, scripts/setup --tests downloads it."""
+    installed = Path("/usr/src/linux-source-6.1.tar.xz")
+    return installed if installed.exists() else Path(__file__).parents[1] / ".venv" / installed.name
+
+
+@pytest.fixture(scope="session")
+def kernel_tree_6_1(source_6_1):
+    return open_source(source_6_1, Cache.default()).tree
 
 
 @pytest.fixture(scope="session")
@@ -41,6 +48,19 @@ def lab_cache(tmp_path_factory):
 def debian_kernel():
     """scripts/setup --tests downloads it."""
     return max(Path(__file__).parents[1].glob(".venv/linux-image-*.deb"))
+
+
+@pytest.fixture
+def install(tmp_path):
+    """Makes a stand-in for a program, which prints one line whatever it is asked."""
+
+    def write(name, says=""):
+        (path := tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(f"#!/bin/sh\necho '{says}'\n")
+        path.chmod(0o755)
+        return path
+
+    return write
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -41,12 +41,12 @@ read -r greeting <&4
 
 
 @pytest.fixture(scope="module", params=["gcc", "clang"])
-def kpgo_for_kernel(request, lab_cache, config_with):
+def kpgo_for_kernel(request, lab_cache, config_with, source_6_1):
     kernel = [
         "--method",
         request.param,
         "--source",
-        "/usr/src/linux-source-6.1.tar.xz",
+        source_6_1,
         "--base",
         "tinyconfig",
     ]
