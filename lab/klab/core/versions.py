@@ -21,6 +21,14 @@ class Versions:
     def oldest(self) -> str:
         return dotted(self.since)
 
+    @property
+    def newest(self) -> Version:
+        """The last series in the range. Empty if the range has no end."""
+        return (*self.before[:-1], self.before[-1] - 1) if self.before else ()
+
+    def __str__(self) -> str:
+        return f"{self.oldest} to {dotted(self.newest)}" if self.before else f"{self.oldest} or later"
+
 
 def parse_version(text: str) -> Version:
     """The numbers that start a release such as "6.1.0-18-amd64". Empty if it starts otherwise."""

@@ -11,7 +11,7 @@ from klab.core import process, progress
 from klab.core.cache import Cache
 from klab.core.resources import GUEST_SCRIPTS, NATIVE
 from klab.core.textfile import MIB
-from klab.core.tools import BUSYBOX, require
+from klab.core.tools import BUSYBOX, STATIC_LIBC, require
 from klab.errors import InputError
 from klab.guest.native import compiled
 from klab.guest.roots import with_libraries
@@ -32,13 +32,14 @@ def workload_root(job: Job, cache: Cache) -> Path:
     """A folder with the workload's programs, libraries and data. Its scripts come with each run."""
     workload = job.workload
     programs = job.root.programs()
+    busybox, _ = require([BUSYBOX, STATIC_LIBC])
     files = {"/init": GUEST_SCRIPTS / "init", "/workload/run-workload": GUEST_SCRIPTS / "run-workload"}
     for source in (
         *(NATIVE / f"{tool}.c" for tool in _TOOLS),
         *(job.folder / name for name in workload.sources),
     ):
         files[f"/bin/{source.stem}"] = compiled(cache, source, ["-static"])
-    files |= with_libraries({"/bin/busybox": require([BUSYBOX])[0]}) | job.root.files()
+    files |= with_libraries({"/bin/busybox": busybox}) | job.root.files()
     if sum(path.stat().st_size for path in files.values()) > SIZE_LIMIT:
         raise InputError(f"{job.name} carries more than the limit of {SIZE_LIMIT // MIB} MiB")
     texts = _ACCOUNTS | workload.files
@@ -68,6 +69,13 @@ def host_search_path(job: Job) -> str:
     return os.pathsep.join([*folders, *os.get_exec_path()])
 
 
+def host_prologue(job: Job) -> str:
+    """Shell aliases for those scripts, where this system has a program under another name."""
+    names = {Path(place).name: path for place, path in job.root.programs().items()}
+    renamed = {name: shlex.quote(str(path)) for name, path in names.items() if name != path.name}
+    return "".join(f"alias {name}={shlex.quote(path)}\n" for name, path in renamed.items())
+
+
 def script_prologue(job: Job) -> str:
     """Shell aliases for the workload's programs. BusyBox's shell would otherwise prefer its own applets."""
     names = [Path(place).name for place in job.root.programs()]
@@ -91,5 +99,5 @@ def _prepare(job: Job, data: Path, unprivileged: Path, log: Path) -> None:
         shutil.copytree(data, work)
         shutil.copy(unprivileged, tools / "unprivileged")
         env = {"PATH": f"{tools}{os.pathsep}{host_search_path(job)}", "KLAB_INCLUDE": str(NATIVE)}
-        process.run(["sh", "-ec", job.workload.prepare], log, cwd=work, env=env)
+        process.run(["sh", "-ec", host_prologue(job) + job.workload.prepare], log, cwd=work, env=env)
         shutil.copytree(work, data, symlinks=True, dirs_exist_ok=True)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from klab.core import process
-from klab.core.tools import Need, require
+from klab.core.tools import Need, alternatives, require
 from klab.errors import InputError
 
 FILE_LIMIT = 100_000
@@ -39,16 +39,20 @@ class HostRoot(Root):
     carry: Sequence[str]
 
     def needs(self) -> list[Need]:
-        return [
-            Need(str(self.folder / n) if "/" in n else n, package) for n, package in self.packages.items()
-        ]
+        def anchored(names: str) -> str:
+            return "|".join(str(self.folder / n) if "/" in n else n for n in alternatives(names, self.folder))
+
+        return [Need(anchored(names), package) for names, package in self.packages.items()]
 
     def programs(self) -> dict[str, Path]:
         """An installed program keeps its path, because many find their other files relative to it."""
         places = {}
-        for name, path in zip(self.packages, require(self.needs()), strict=True):
+        for names, path in zip(self.packages, require(self.needs()), strict=True):
+            name = alternatives(names, self.folder)[0]
             is_relative = "/" in name and not name.startswith("/")
-            places[_place_in_data(name) if is_relative else str(path.parent.resolve() / path.name)] = path
+            # Scripts call a program by its first name, whichever alternative was found.
+            called = path.name if path.match(Path(name).name) else Path(name).name
+            places[_place_in_data(name) if is_relative else str(path.parent.resolve() / called)] = path
         return places
 
     def files(self) -> dict[str, Path]:
@@ -57,10 +61,7 @@ class HostRoot(Root):
     def _carried(self) -> dict[str, Path]:
         files: dict[str, Path] = {}
         for pattern in self.carry:
-            exact = (self.folder / pattern).exists()
-            if not (names := [pattern] if exact else glob.glob(pattern, root_dir=self.folder)):  # noqa: PTH207
-                raise InputError(f"{self.name} carries {pattern}, which does not exist")
-            for name in names:
+            for name in self._matching(pattern):
                 top = self.folder / name
                 place = Path(os.path.normpath(name) if name.startswith("/") else _place_in_data(name))
                 for path in filter(Path.is_file, top.rglob("*") if top.is_dir() else [top]):
@@ -71,6 +72,16 @@ class HostRoot(Root):
                     if len(files) > FILE_LIMIT:
                         raise InputError(f"{self.name} carries more than the limit of {FILE_LIMIT:,} files")
         return files
+
+    def _matching(self, patterns: str) -> list[str]:
+        """The matches of the first alternative that has any. An empty alternative makes it optional."""
+        for pattern in alternatives(patterns, self.folder):
+            if not pattern:
+                return []
+            exact = (self.folder / pattern).exists()
+            if names := [pattern] if exact else glob.glob(pattern, root_dir=self.folder):  # noqa: PTH207
+                return names
+        raise InputError(f"{self.name} carries {patterns}, which does not exist")
 
 
 def with_libraries(files: Mapping[str, Path]) -> dict[str, Path]:
@@ -85,10 +96,17 @@ def with_libraries(files: Mapping[str, Path]) -> dict[str, Path]:
     ]
     # ldd fails on a static program, which needs nothing.
     listing = process.output_of(["xargs", "-0", "sh", "-c", 'ldd "$@" || true', "ldd"], stdin=_nul(binaries))
-    libraries = {os.path.normpath(path): Path(path) for path in re.findall(r"(/.+) \(0x", listing)}
-    # The guest has no ld.so.cache, so a library from outside /lib is also copied to /usr/lib.
-    offered = {f"/usr/lib/{path.name}": path for place, path in libraries.items() if place[:4] != "/lib"}
-    return {**offered, **libraries, **interpreters, **files}
+    return {**libraries_in(listing), **interpreters, **files}
+
+
+def libraries_in(ldd_listing: str) -> dict[str, Path]:
+    """Each library by its path in the guest. Programs ask for the loader by the path before its arrow."""
+    found = re.findall(r"^\t(?:(/.+) => |.+ => )?(/.+) \(0x", ldd_listing, re.MULTILINE)
+    libraries = {os.path.normpath(asked_for or path): Path(path) for asked_for, path in found}
+    # The guest has no ld.so.cache, so a library from elsewhere is also copied to where the loader finds libc.
+    searched = next((path.parent for path in libraries.values() if path.name == "libc.so.6"), "/usr/lib")
+    elsewhere = (path for place, path in libraries.items() if not place.startswith("/lib"))
+    return {f"{searched}/{path.name}": path for path in elsewhere} | libraries
 
 
 def _nul(paths: Iterable[Path]) -> str:

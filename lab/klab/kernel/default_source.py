@@ -2,17 +2,13 @@
 
 from pathlib import Path
 
-from klab.core.versions import parse_version
-from klab.errors import InputError
+from klab.core.tools import Need, require
 
-INSTALLED_SOURCES = Path("/usr/src")
+INSTALLED_SOURCE = Need(
+    "/usr/src/linux-source-*.tar.*", "linux-source", otherwise="name a tree or a tarball with --source"
+)
 
 
 def newest_source() -> Path:
     """The newest tarball that a linux-source package of Debian or Ubuntu has installed."""
-    if not (tarballs := list(INSTALLED_SOURCES.glob("linux-source-[0-9]*.tar.*"))):
-        raise InputError(
-            f"{INSTALLED_SOURCES} has no kernel source",
-            "name a tree or a tarball with --source, or install Debian's linux-source package",
-        )
-    return max(tarballs, key=lambda path: parse_version(path.name.removeprefix("linux-source-")))
+    return require([INSTALLED_SOURCE])[0]

@@ -8,6 +8,7 @@ from klab.kernel.config import KernelConfig
 
 _NAMING_OPTIONS = (
     "BOOT_CONFIG_EMBED_FILE",
+    "EFI_SBAT_FILE",
     "INITRAMFS_SOURCE",
     "MODULE_SIG_KEY",
     "SYSTEM_BLACKLIST_HASH_LIST",

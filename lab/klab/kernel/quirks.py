@@ -14,8 +14,12 @@ PACMAN_TARGET = Versions(since=(6, 11))
 CHOICES_AVOID_UNSET_MEMBERS = Versions(since=(6, 11))
 
 # The compilers that kpgo can profile with. LLVM 19 is the first whose llvm-profgen reads a kernel, and
-# GCC 12 the first that can list its counters in a section.
-PROFILING_COMPILERS = {"clang": Versions(since=(19,)), "gcc": Versions(since=(12,))}
+# GCC 12 the first that can list its counters in a section. Any release may change the records that
+# kbuild-wrappers/training/ reads.
+PROFILING_COMPILERS = {"clang": Versions((19,), (24,)), "gcc": Versions((12,), (17,))}
+# The kernels whose Kbuild the wrappers know, and the emulators whose plugin interface the tracer knows.
+PROFILED_LINUX = Versions((6, 1), (7, 4))
+TRACED_QEMU = Versions((7, 2), (12,))
 
 # QEMU: each version of its plugin interface.
 PLUGIN_APIS = {

@@ -1,12 +1,15 @@
 """A compiler with its linker and binary tools, and the other programs that a kernel build calls."""
 
+import os
 import shutil
-from collections.abc import Iterable
+from collections.abc import Iterable, Set
 from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
 from typing import Literal
 
 from klab.core import process
+from klab.core.distribution import host_distribution
 from klab.core.tools import Need
 from klab.kernel.config import KernelConfig
 from klab.kernel.quirks import PROFILING_COMPILERS
@@ -14,6 +17,7 @@ from klab.kernel.quirks import PROFILING_COMPILERS
 Family = Literal["clang", "gcc"]
 
 OLDEST_LLVM = PROFILING_COMPILERS["clang"].since[0]
+NEWEST_LLVM = PROFILING_COMPILERS["clang"].newest[0]
 _NEWEST_RELEASE = 40  # where the search for a compiler ends
 _LLVM_TOOLS = ("ar", "nm", "objcopy", "objdump", "readelf", "profdata", "profgen")
 
@@ -30,7 +34,7 @@ _BUILD_NEEDS = [
 class Toolchain:
     family: Family
     suffix: str = ""  # "-19" for clang-19
-    prefix: str = ""  # "aarch64-linux-gnu-" for a GCC that cross-compiles
+    prefix: str = ""  # "aarch64-linux-gnu-" for a GCC that cross-compiles, or LLVM's folder and a slash
 
     @staticmethod
     def llvm(release: int | None = None) -> Toolchain:
@@ -39,7 +43,10 @@ class Toolchain:
         The result may not be installed: callers check that with `needs`.
         """
         wanted = [release] if release else range(OLDEST_LLVM, _NEWEST_RELEASE)
-        return Toolchain("clang")._first_installed(wanted) or Toolchain("clang", f"-{wanted[0]}")
+        if installed := Toolchain("clang")._first_installed(wanted):
+            return installed
+        plain = not release and host_distribution().plain_llvm_is_current and not shutil.which("clang")
+        return Toolchain("clang", "" if plain else f"-{wanted[0]}")
 
     @staticmethod
     def nearest(family: Family, release: int, prefix: str = "") -> Toolchain | None:
@@ -50,11 +57,28 @@ class Toolchain:
     def _first_installed(self, releases: Iterable[int]) -> Toolchain | None:
         unnumbered = self.release if shutil.which(self.compiler) else None
         for release in releases:
-            if shutil.which((numbered := replace(self, suffix=f"-{release}")).compiler):
-                return numbered
+            if found := shutil.which((numbered := replace(self, suffix=f"-{release}")).compiler):
+                return (
+                    numbered._with_linker(Path(found), release == unnumbered) if self.is_clang else numbered
+                )
             if release == unnumbered:
                 return self
         return None
+
+    def _with_linker(self, clang: Path, is_plain_clang: bool) -> Toolchain:
+        """The names under which this numbered Clang has its linker.
+
+        Debian numbers all of LLVM's programs. Upstream numbers only Clang, and keeps the rest in its folder.
+        """
+        plain = [Toolchain("clang")] if is_plain_clang else []
+        names = [*plain, self] if host_distribution().plain_llvm_is_current else [self, *plain]
+        folder = clang.resolve().parent
+        in_folder = (
+            [Toolchain("clang", prefix=f"{folder}/")]
+            if (folder / "clang").resolve() == clang.resolve()
+            else []
+        )
+        return next((other for other in (*names, *in_folder) if shutil.which(other.linker)), names[0])
 
     @property
     def is_clang(self) -> bool:
@@ -66,15 +90,15 @@ class Toolchain:
 
     @property
     def linker(self) -> str:
-        return f"ld.lld{self.suffix}" if self.is_clang else self.tool("ld")
+        return f"{self.prefix}ld.lld{self.suffix}" if self.is_clang else self.tool("ld")
 
     def tool(self, name: str) -> str:
         """LLVM's or GNU's program for a job such as "nm"."""
-        return f"llvm-{name}{self.suffix}" if self.is_clang else f"{self.prefix}{name}"
+        return f"{self.prefix}llvm-{name}{self.suffix}" if self.is_clang else f"{self.prefix}{name}"
 
     @property
     def make_variables(self) -> dict[str, str]:
-        return {"LLVM": (self.suffix or "1") if self.is_clang else ""}
+        return {"LLVM": (self.prefix or self.suffix or "1") if self.is_clang else ""}
 
     @cached_property
     def version(self) -> str:
@@ -96,6 +120,8 @@ class Toolchain:
 _OPTION_NEEDS = {
     "MODULES": Need("depmod", "kmod"),
     "DEBUG_INFO_BTF": Need("pahole", "pahole"),
+    "GENDWARFKSYMS": Need("/usr/include/elfutils/libdw.h", "libdw-dev"),
+    "BUILTIN_MODULE_RANGES": Need("gawk", "gawk"),
     "KERNEL_ZSTD": Need("zstd", "zstd"),
     "KERNEL_LZ4": Need("lz4", "lz4"),
     "KERNEL_LZO": Need("lzop", "lzop"),
@@ -106,5 +132,20 @@ _OPTION_NEEDS = {
 }
 
 
-def option_needs(config: KernelConfig) -> list[Need]:
-    return [need for symbol, need in _OPTION_NEEDS.items() if config.enabled(symbol)]
+def option_needs(config: KernelConfig, may_lose: Set[str] = frozenset()) -> list[Need]:
+    def is_wanted(symbol: str) -> bool:
+        return config.enabled(symbol) and symbol not in may_lose
+
+    needs = [need for symbol, need in _OPTION_NEEDS.items() if is_wanted(symbol)]
+    return [*needs, *(rust_needs() if is_wanted("RUST") else [])]
+
+
+def rust_needs() -> list[Need]:
+    """Kconfig turns Rust off without a word if any of these is missing."""
+    sysroot = process.output_of(["rustc", "--print", "sysroot"]).strip() if shutil.which("rustc") else "/usr"
+    library = Path(os.environ.get("RUST_LIB_SRC") or f"{sysroot}/lib/rustlib/src/rust/library").absolute()
+    return [
+        Need("rustc", "rustc"),
+        Need("bindgen", "bindgen"),
+        Need(f"{library}/core/src/lib.rs", "rust-src", otherwise="run `rustup component add rust-src`"),
+    ]

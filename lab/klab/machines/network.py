@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from klab.core.cache import Cache
-from klab.guest.file_system import host_search_path
+from klab.guest.file_system import host_prologue, host_search_path
 from klab.guest.native import protect_host
 from klab.guest.workload import Job
 
@@ -60,7 +60,7 @@ def outside_load(folder: Path, job: Job) -> Iterator[list[str]]:
             (folder / f"{name}.sh").write_text(
                 f"cd load\nexport PORT={relay.server_address[1]} PATH={shlex.quote(host_search_path(job))}\n"
                 # Buffer the output in a file, so that it causes no guest traffic during the load.
-                f"sh -ec {shlex.quote(script)} >../{name}.log 2>&1 </dev/null &&\n"
+                f"sh -ec {shlex.quote(host_prologue(job) + script)} >../{name}.log 2>&1 </dev/null &&\n"
                 f"echo {_SUCCEEDED} >>../{name}.log\n"
                 f"cat ../{name}.log\n"
             )

@@ -13,7 +13,7 @@ from klab.core import process
 from klab.core.cache import Cache, Recipe
 from klab.core.redact import boot_line_recipe
 from klab.core.textfile import MIB
-from klab.core.tools import BUSYBOX, MKE2FS, Need, require
+from klab.core.tools import BUSYBOX, MKE2FS, STATIC_LIBC, Need, require
 from klab.errors import InputError, StepError
 from klab.guest.file_system import workload_root
 from klab.guest.initramfs import append_archive, module_overlay, root_archive
@@ -50,7 +50,8 @@ _JOIN_CGROUP = [
 
 
 def boot_needs(arch: Arch, disk: bool = False) -> list[Need]:
-    return [arch.qemu, BUSYBOX, Need("cpio", "cpio"), Need("gcc", "gcc"), *([MKE2FS] if disk else [])]
+    programs = [arch.qemu, BUSYBOX, Need("cpio", "cpio"), Need("gcc", "gcc"), *([MKE2FS] if disk else [])]
+    return [*programs, STATIC_LIBC]
 
 
 @functools.cache

@@ -249,5 +249,5 @@ def doctor(
     jobs = validation_jobs([*(split_weight(text)[0] for text in workload), *untrained])
     disk = target.virtio(virtio) is not False
     for need in target.needs(jobs, disk):
-        click.echo(f"{need.name:<36}{need.locate() or 'MISSING'}")
+        click.echo(f"{need.title:<35} {need.locate() or 'MISSING'}")
     target.require_tools(jobs, disk)
