@@ -16,7 +16,7 @@ def configure_fragment(kbuild, text, **options):
 
 def test_the_built_in_config_survives_whole(kbuild):
     configured = configure(kbuild, read_config(SERVER_CONFIG), "tinyconfig")
-    assert configured.changes == []
+    assert {change.cause for change in configured.changes} <= {Cause.RENAMED, Cause.REPLACED}
     built = read_config(configured.path)
     wanted = "MITIGATION_RETPOLINE RANDOMIZE_BASE FORTIFY_SOURCE MODULES KALLSYMS FUNCTION_TRACER KPROBES"
     assert [symbol for symbol in wanted.split() if not built.enabled(symbol)] == []
@@ -41,7 +41,7 @@ def test_what_the_guest_needs_brings_in_no_weak_default(kbuild):
 
 def test_a_lost_option_stops_the_build_until_it_is_accepted(kbuild):
     needs_cgroups = "CONFIG_MEMCG=y\n"
-    with pytest.raises(InputError, match="CONFIG_MEMCG: y -> n"):
+    with pytest.raises(InputError, match=r"CONFIG_MEMCG: y -> n \(needs CGROUPS=y\)"):
         configure_fragment(kbuild, needs_cgroups)
     accepted = configure_fragment(kbuild, needs_cgroups, may_lose=frozenset({"MEMCG"}))
     assert [change.symbol for change in accepted.changes if change.cause == Cause.LOST] == ["MEMCG"]
@@ -70,6 +70,11 @@ def test_a_named_key_must_exist_and_counts_by_its_contents(tmp_path):
     before = value_digest(named_files(config, tmp_path))
     (tmp_path / "vendor.pem").write_text("new")
     assert value_digest(named_files(config, tmp_path)) != before
+
+
+def test_a_missing_sbat_file_is_named_before_the_build(tmp_path):
+    with pytest.raises(InputError, match=r"CONFIG_EFI_SBAT_FILE names kernel\.sbat"):
+        named_files(parse_config('CONFIG_EFI_SBAT_FILE="kernel.sbat"', "mine"), tmp_path)
 
 
 @pytest.mark.parametrize("text", ["CONFIG_ARM64=y", "CONFIG_X86_32=y", "# CONFIG_64BIT is not set"])

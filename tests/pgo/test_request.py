@@ -61,7 +61,7 @@ def test_debians_config_is_taken_as_it_is_and_its_cost_is_told(kpgo, debian_kern
     config = open_kernel(debian_kernel, kbuild.cache).folder / "config"
     result = kpgo("build", "--workload=redis", "--config", config, "--stock", debian_kernel, "--dry-run")
     assert result.exit_code == 0, result.stderr
-    assert "CONFIG_CC_IS_GCC: y -> n (changed by the compiler)" in result.stderr
+    assert "CC_IS_GCC=n" in result.stderr.partition("Options, changed by the compiler")[2]
     assert re.search(r"expect about [\d.]+ \w+ on \d+ cores?, and [\d.]+ GB of disk", result.stdout)
     assert "Building" not in result.stderr
     assert not Path("kpgo-out").exists()

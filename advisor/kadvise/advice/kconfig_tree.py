@@ -9,9 +9,9 @@ import kconfiglib
 from kconfiglib import AND, OR, expr_str, expr_value, split_expr
 
 from kadvise.advice.dependencies import Outcome
-from kadvise.advice.kconfig_loader import TRANSITIONAL, load_kconfig
 from klab.core.versions import tree_version
 from klab.kernel.config import parse_config
+from klab.kernel.kconfig_loader import TRANSITIONAL, load_kconfig
 
 _EXAMPLES = 5
 

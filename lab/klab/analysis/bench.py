@@ -17,7 +17,9 @@ from klab.kernel.built import Kernel
 from klab.kernel.config import KernelConfig, read_config
 from klab.kernel.opening import is_package, open_kernel
 from klab.machines.base import Machine, Run
+from klab.machines.emulator import Emulator
 from klab.machines.measure import paired_runs
+from klab.machines.tracer import require_traceable_qemu
 
 
 @dataclass(frozen=True)
@@ -69,6 +71,8 @@ class Bench:
             raise InputError(f"{path} is not a kernel. {error}", hint) from error
 
     def whole_config(self, side: Side, found: Kernel | KernelConfig) -> tuple[Builder, KernelConfig]:
+        if isinstance(self.machine, Emulator):
+            require_traceable_qemu(self.machine.arch)  # now, and not after the build
         is_tree = side.path and (side.path / "Kconfig").is_file()
         builder = replace(self.builder, source_path=side.path) if is_tree else self.builder
         if isinstance(found, Kernel):

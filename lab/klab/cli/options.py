@@ -69,7 +69,9 @@ device_options = group(
 )
 build_options = group(
     click.option(
-        "--source", type=PATH, help="The tree or tarball to build.  [default: Debian's linux-source-6.12]"
+        "--source",
+        type=PATH,
+        help="The tree or tarball to build.  [default: the newest /usr/src/linux-source-*]",
     ),
     click.option(
         "--base", type=click.Choice(["tinyconfig", "defconfig"]), help="What a fragment is laid over."

@@ -11,6 +11,7 @@ from klab.errors import InputError
 from klab.kernel.arch import arch_of
 from klab.kernel.build import build_kernel
 from klab.kernel.built import Kernel
+from klab.kernel.changes import show_changes
 from klab.kernel.config import KernelConfig, read_config
 from klab.kernel.configure import Cause, Options, configure, differences, with_changes
 from klab.kernel.default_source import newest_source
@@ -44,13 +45,13 @@ class Builder:
         return Kbuild(source or self.source, toolchain, self.cache, arch)
 
     def configured(self, config: KernelConfig, source: Source | None = None) -> KernelConfig:
+        require(option_needs(config, self.may_lose))
         base = None if config.complete else self.base
         result = configure(self.kbuild(config, source), config, base, self.may_lose, self.also_needed)
-        if for_guest := sum(change.cause == Cause.GUEST for change in result.changes):
-            progress.note(f"{for_guest} options were added so that the guest can run; see {result.path}")
-        for change in result.changes:
-            if change.cause != Cause.GUEST:
-                progress.note(str(change))
+        for_guest = [change for change in result.changes if change.cause == Cause.GUEST]
+        show_changes(change for change in result.changes if change.lost or change not in for_guest)
+        if for_guest:
+            progress.note(f"{len(for_guest)} options were added so that the guest can run; see {result.path}")
         return read_config(result.path)
 
     def changed(self, config: KernelConfig, changes: Options) -> KernelConfig:

@@ -21,17 +21,19 @@ from klab.kernel.kbuild import Kbuild
 from klab.kernel.kconfig_index import KconfigIndex, kconfig_index
 from klab.kernel.named_files import without_absent_keys
 from klab.kernel.quirks import OPTION_NAMES, SUCCESSORS
-from klab.kernel.toolchain import Toolchain
+from klab.kernel.toolchain import Toolchain, rust_needs
+from klab.kernel.unmet import unmet_dependencies
 
 Options = Mapping[str, str]
 
 SERVER_CONFIG = CONFIGS / "server.config"
 GUEST_CONFIG = CONFIGS / "guest.config"
 
-# Security options. Others may vanish with a new compiler or release, but losing these needs --allow-lost.
-_DEFENCE = re.compile(
+# Security options, and Rust. Others may vanish with a new compiler or release, but losing these needs
+# --allow-lost.
+_GUARDED = re.compile(
     r"(?!\w+_DISABLE$)"  # a way to turn a defence off, such as SECURITY_SELINUX_DISABLE
-    r"(?:GCC_PLUGIN_|RANDSTRUCT_|KSTACK_ERASE|MITIGATION_|HARDEN|SECURITY_|RANDOMIZE_|CFI)"
+    r"(?:GCC_PLUGIN_|RANDSTRUCT_|KSTACK_ERASE|MITIGATION_|HARDEN|SECURITY_|RANDOMIZE_|CFI|RUST$)"
 )
 
 # These tell a defconfig from a fragment. They are off by default, so a defconfig names one of each group,
@@ -47,15 +49,17 @@ _PROBED_TOOLS = ("pahole", "rustc", "bindgen", "ld", "as")
 
 
 class Cause(StrEnum):
+    """In the order in which they are shown. Reports store the texts."""
+
+    LOST = "lost: a dependency is not met"
+    ABSENT_KEY = "the key that the config names is not in this source"
+    REPLACED = "replaced in this source"
+    RENAMED = "renamed in this source"
+    UNKNOWN = "not in this source"
+    SELECTED = "turned on by another option"
     GUEST = "added so that the guest can run"
     COMPILER = "changed by the compiler"
     DERIVED = "derived by Kconfig"
-    RENAMED = "renamed in this source"
-    REPLACED = "replaced in this source"
-    ABSENT_KEY = "the key that the config names is not in this source"
-    UNKNOWN = "not in this source"
-    SELECTED = "turned on by another option"
-    LOST = "lost: a dependency is not met"
 
 
 class Change(msgspec.Struct, frozen=True):
@@ -63,9 +67,27 @@ class Change(msgspec.Struct, frozen=True):
     asked: str | None
     got: str
     cause: Cause
+    lost: bool = False  # the user could choose it, did, and does not get it
+    needs: str = ""  # the dependencies of a lost option that are not met
+
+    @property
+    def reason(self) -> str:
+        if not self.needs:
+            return self.cause
+        return f"needs {self.needs}" if self.cause == Cause.LOST else f"{self.cause}: needs {self.needs}"
+
+    @property
+    def values(self) -> str:
+        return f"CONFIG_{self.symbol}: {self.asked or 'unset'} -> {self.got}"
 
     def __str__(self) -> str:
-        return f"CONFIG_{self.symbol}: {self.asked or 'unset'} -> {self.got} ({self.cause})"
+        return f"{self.values} ({self.reason})"
+
+
+def _losses_first(changes: Iterable[Change]) -> list[Change]:
+    return sorted(
+        changes, key=lambda change: (not change.lost, list(Cause).index(change.cause), change.symbol)
+    )
 
 
 @dataclass(frozen=True)
@@ -128,6 +150,7 @@ def _run_kconfig(kbuild: Kbuild, target: str, given: str, product: str = ".confi
         "target": target,
         "given": given,
         "tools": [Path(tool) for tool in map(shutil.which, probed) if tool],
+        "rust": [need.locate() for need in rust_needs()] if "CONFIG_RUST=y" in given else [],
     }
     return kbuild.cache.entry("configs", recipe, run) / "config"
 
@@ -191,12 +214,30 @@ def configure(
             Change(symbol, asked[symbol], value, _cause(symbol, asked[symbol], value, with_gcc, index))
             for symbol, value in changed.items()
         ]
-    if lost := [change for change in changes if _is_loss(change) and change.symbol not in may_lose]:
-        raise InputError(
-            f"options of {config.name} did not survive olddefconfig:\n" + "\n".join(f"  {c}" for c in lost),
-            "use the --source that the config was made for, or accept each loss with --allow-lost SYMBOL",
-        )
+    changes = _losses_first(_with_losses_marked(changes, kbuild, path, index))
+    if refused := [change for change in changes if _needs_consent(change) and change.symbol not in may_lose]:
+        hint = "use the --source that the config was made for, or accept each loss with --allow-lost SYMBOL"
+        if any("RUST_IS_AVAILABLE" in change.needs for change in refused):
+            hint = f"`make rustavailable` in the source says what Rust lacks; or {hint}"
+        lines = "".join(f"\n  {change}" for change in refused)
+        raise InputError(f"options of {config.name} did not survive olddefconfig:{lines}", hint)
     return Configured(path, changes)
+
+
+def _with_losses_marked(
+    changes: list[Change], kbuild: Kbuild, built: Path, index: KconfigIndex
+) -> list[Change]:
+    def is_loss(change: Change) -> bool:
+        turned_off = change.asked in ("y", "m") and change.got == "n"
+        by_compiler = turned_off and change.cause == Cause.COMPILER and change.symbol in index.settable
+        return by_compiler or _needs_consent(change)
+
+    wanted = {c.symbol: c.asked or "y" for c in changes if is_loss(c) and c.symbol in index.settable}
+    needs = unmet_dependencies(kbuild, built, wanted) if wanted else {}
+    return [
+        msgspec.structs.replace(c, lost=True, needs=needs.get(c.symbol, "")) if is_loss(c) else c
+        for c in changes
+    ]
 
 
 def _likely_arch(config: KernelConfig, index: KconfigIndex) -> str | None:
@@ -225,6 +266,6 @@ def _cause(symbol: str, asked: str, got: str, with_gcc: Options, index: KconfigI
     return Cause.SELECTED if got == "y" or asked == "n" else Cause.LOST
 
 
-def _is_loss(change: Change) -> bool:
-    defence = (change.asked, change.got) == ("y", "n") and _DEFENCE.match(change.symbol) is not None
-    return change.cause == Cause.LOST or (defence and change.cause != Cause.DERIVED)
+def _needs_consent(change: Change) -> bool:
+    guarded = (change.asked, change.got) == ("y", "n") and _GUARDED.match(change.symbol) is not None
+    return change.cause == Cause.LOST or (guarded and change.cause != Cause.DERIVED)

@@ -14,7 +14,7 @@ from klab.core.versions import Version, parse_version
 from klab.errors import InputError
 from klab.guest.native import compiled
 from klab.kernel.arch import Arch
-from klab.kernel.quirks import PLUGIN_APIS
+from klab.kernel.quirks import PLUGIN_APIS, TRACED_QEMU
 from klab.kernel.symbols import Symbol
 from klab.machines.qemu import qemu_version
 
@@ -51,8 +51,17 @@ def read[Part: (Windows, Trace, Paths)](run: Path, part: type[Part]) -> Part:
     return msgspec.json.decode((run / "trace.json").read_bytes(), type=part)
 
 
-def plugin(arch: Arch, cache: Cache) -> Path:
+def require_traceable_qemu(arch: Arch) -> Path:
     [qemu] = require([arch.qemu])
+    if parse_version(release := qemu_version(arch)) not in TRACED_QEMU:
+        raise InputError(
+            f"counting needs QEMU {TRACED_QEMU}, and {qemu} is {release}", "put another first on PATH"
+        )
+    return qemu
+
+
+def plugin(arch: Arch, cache: Cache) -> Path:
+    qemu = require_traceable_qemu(arch)
     header = qemu.resolve().parents[1] / "include/qemu-plugin.h"
     return plugin_for(parse_version(qemu_version(arch)), header if header.exists() else None, cache)
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from klab.cli.options import FILE, PATH, group, timeout_option, workload_option
-from klab.kernel.toolchain import OLDEST_LLVM
+from klab.kernel.toolchain import NEWEST_LLVM, OLDEST_LLVM
 from kpgo.pipeline.request import DEFAULT_METHOD
 
 tool_options = group(
@@ -26,7 +26,7 @@ tool_options = group(
     ),
     click.option(
         "--llvm",
-        type=click.IntRange(min=OLDEST_LLVM),
+        type=click.IntRange(OLDEST_LLVM, NEWEST_LLVM),
         metavar="RELEASE",
         help="The LLVM release to build with.  [default: the profile's, or the oldest installed]",
     ),

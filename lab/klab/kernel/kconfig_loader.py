@@ -11,6 +11,7 @@ from typing import Any
 import kconfiglib
 from kconfiglib import AND, EQUAL, NOT, OR
 
+from klab.core.tools import Need, how_to_get
 from klab.core.versions import dotted, tree_version
 from klab.errors import InputError
 from klab.kernel import quirks
@@ -131,7 +132,8 @@ def _tool_variables(config: KernelConfig, triple: str) -> dict[str, str]:
     gcc = Toolchain.nearest("gcc", gcc_release, "" if triple.startswith(os.uname().machine) else f"{triple}-")
     clang = Toolchain.nearest("clang", clang_release)
     if not (toolchain := (clang or gcc) if config.enabled("CC_IS_CLANG") else (gcc or clang)):
-        raise InputError(f"Kconfig needs a compiler for {triple}", "on Debian: apt install clang lld llvm")
+        llvm = [Need(name, name) for name in ("clang", "lld", "llvm")]
+        raise InputError(f"Kconfig needs a compiler for {triple}", how_to_get(llvm))
     uses_gnu_ld = toolchain.is_clang and config.enabled("LD_IS_BFD") and shutil.which(f"{triple}-ld")
     clang_flags = (
         f"--target={triple} -fintegrated-as -Werror=unknown-warning-option -Werror=option-ignored "
