@@ -44,6 +44,8 @@ from kpgo.validate.measure import validate
 
 pytestmark = pytest.mark.kernel
 
+NOT_IN_THIS_CONFIG = ("live patching", "BTF", "module ranges")
+
 
 @pytest.fixture(scope="module")
 def cache(lab_cache):
@@ -114,7 +116,7 @@ def test_the_optimized_kernel_gains_and_passes_every_check(output):
     assert {
         check.outcome
         for check in report.checks
-        if check.name not in ("stack frames", "inlined away", "code size", "live patching")
+        if check.name not in ("stack frames", "inlined away", "code size", *NOT_IN_THIS_CONFIG)
     } == {"passed"}
     assert [(workload.name, workload.trained) for workload in report.workloads] == [
         ("bbr", True),
@@ -125,7 +127,7 @@ def test_the_optimized_kernel_gains_and_passes_every_check(output):
         assert workload.server.metrics["kernel_instructions"].change < -0.05
         assert workload.comparison.metrics["taken_branches"].change < -0.25
     assert "EPOLL" in [change.symbol for change in report.config_changes]
-    assert Kernel(output / "optimized").config().enabled("LTO_CLANG_FULL")
+    assert Kernel(output / "optimized").config().values == Kernel(output / "baseline").config().values
     assert (report.profile.method, report.layout) == ("clang", "from a trace of bbr")
 
 
@@ -135,8 +137,8 @@ def test_the_functions_lie_in_the_order_of_the_layout(output):
         addresses[name] for name in (output / "profile/layout/order").read_text().split() if name in addresses
     ]
     assert len(ordered) > 50
-    # Assembly and untrained files stay where they are. Without a layout, half of the pairs would be in order.
-    assert sum(first < second for first, second in pairwise(ordered)) > 0.8 * len(ordered)
+    # Functions in sections such as .sched.text cannot move. By chance, half of the pairs would be in order.
+    assert sum(first < second for first, second in pairwise(ordered)) > 0.93 * len(ordered)
 
 
 def test_probes_see_every_system_call_and_the_rest_is_listed(output):

@@ -178,5 +178,5 @@ def _build_details(report: BuildReport) -> Iterator[Block]:
     }
     yield _fields(details)
     yield Heading("Options that differ from the config as given")
-    rows = [[f"CONFIG_{c.symbol}", c.asked or "unset", c.got, c.cause] for c in report.config_changes]
+    rows = [[f"CONFIG_{c.symbol}", c.asked or "unset", c.got, c.reason] for c in report.config_changes]
     yield Table(["option", "given", "built", "why"], rows) if rows else Paragraph("None.")
