@@ -250,17 +250,21 @@ def _in_foreground() -> bool:
     return False
 
 
+@contextmanager
+def _interrupts_go_to(pid: int) -> Iterator[None]:
+    """The command decides whether SIGINT ends it. A terminal's Ctrl-C has reached it already."""
+    previous = signal.signal(signal.SIGINT, lambda number, _: _in_foreground() or os.kill(pid, number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, previous)
+
+
 def _run(pid: int, release: Callable[[], object]) -> tuple[int, dict[str, float]]:
     before, start = procfs.counters([pid]), time.monotonic()
-    release()
-    while True:
-        try:
-            os.waitid(os.P_PID, pid, os.WEXITED | os.WNOWAIT)
-            break
-        except KeyboardInterrupt:
-            # The command decides whether to end. A terminal's Ctrl-C has reached it already.
-            if not _in_foreground():
-                os.kill(pid, signal.SIGINT)
+    with _interrupts_go_to(pid):
+        release()
+        os.waitid(os.P_PID, pid, os.WEXITED | os.WNOWAIT)
     elapsed = time.monotonic() - start
     io = procfs.io_counters(pid)
     _, status, rusage = os.wait4(pid, 0)

@@ -244,15 +244,20 @@ def test_missing_targets():
         record_process(2**30, 1)
 
 
-def test_an_interruption_of_kadvise_alone_reaches_the_command(tmp_path):
+# On a busy machine, the command can be running before kadvise returns from the write that releases it.
+SLOW_RELEASE = "import os, time; write = os.write; os.write = lambda *a: (write(*a), time.sleep(1))[0]"
+
+
+@pytest.mark.parametrize("delay", ["pass", SLOW_RELEASE], ids=["while it waits", "during the release"])
+def test_an_interruption_of_kadvise_alone_reaches_the_command(tmp_path, delay):
     started, recording = tmp_path / "started", tmp_path / "recording.json"
     os.mkfifo(started)
-    command = [sys.executable, "-c", "from kadvise.cli import main; main()", "record", "-o", recording, "--"]
-    command += ["sh", "-c", 'echo >"$0"; exec sleep 600', started]
+    command = [sys.executable, "-c", f"{delay}; from kadvise.cli import main; main()", "record", "-o"]
+    command += [recording, "--", "sh", "-c", 'echo >"$0"; exec sleep 30', started]
     # A background job, such as a CI run, starts with SIGINT ignored.
     restore_sigint = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
     with subprocess.Popen(command, start_new_session=True, preexec_fn=restore_sigint) as kadvise:
         started.read_text()
         kadvise.send_signal(signal.SIGINT)
-        assert kadvise.wait(120) == 0
-    assert recording.stat().st_size
+        assert kadvise.wait() == 0
+    assert f"status {128 + signal.SIGINT}" in recording.read_text()
