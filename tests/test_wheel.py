@@ -33,7 +33,7 @@ def test_the_commands_run_from_a_wheel(tmp_path):
     shipped = {
         "klab/pages/page.html.j2",
         "klab/data/guest/init",
-        "klab/analysis/reports/flame.svg.j2",
+        "klab/pages/flame.svg.j2",
         "klab/data/native/tracer.c",
     }
     assert shipped <= set(zipfile.ZipFile(wheel).namelist())

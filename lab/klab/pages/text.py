@@ -5,7 +5,6 @@ column alike and so splits rule ids, and tabulate cannot fit a table to a width.
 """
 
 import shutil
-import sys
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import zip_longest
 from textwrap import wrap
@@ -34,7 +33,7 @@ _STYLES: dict[str, dict[str, Any]] = {
 
 def write_text(blocks: Iterable[Block]) -> str:
     """The text includes colour codes, which click.echo removes unless it writes to a terminal."""
-    width = shutil.get_terminal_size().columns if sys.stdout.isatty() else _PIPE_WIDTH
+    width = shutil.get_terminal_size((_PIPE_WIDTH, 0)).columns  # COLUMNS, or else the terminal's
     parts = ("\n".join(_lines(block, width)) for block in blocks)
     return "\n\n".join(filter(None, parts)) + "\n"
 
@@ -42,7 +41,7 @@ def write_text(blocks: Iterable[Block]) -> str:
 def _lines(block: Block, width: int) -> Iterator[str]:
     match block:
         case Heading(text):
-            yield _styled(one_line(text), "header")
+            yield from (_styled(line, "header") for line in _wrap(text, width))
         case Paragraph(text):
             yield from _wrap(text, min(width, _PROSE_WIDTH))
         case Table(header, rows, optional, numbers) if rows:
