@@ -2,6 +2,7 @@
 
 import os
 import shlex
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -9,18 +10,14 @@ import click
 
 from kadvise.advice import gate
 from kadvise.advice.advisor import Advisor, read_profiles
+from kadvise.advice.inputs import sort_inputs
 from kadvise.evidence.merge import merge_workloads
 from kadvise.evidence.stored import encode_recording, workload_names
-from kadvise.output import json
 from kadvise.output.check_page import check_page
-from kadvise.output.compare_page import diff_page, matrix_page
-from kadvise.output.fix_files import fix_files, fragment
 from kadvise.output.profile_page import profile_page
-from kadvise.output.rule_page import explain_page, index_page, reference_page
 from kadvise.rules.load import load_rules
 from klab.cli import options as lab
 from klab.cli.command import CommandGroup
-from klab.core.outputs import Contents, claim_file, claim_folder, numbered, paths_among
 from klab.core.textfile import write_texts
 from klab.errors import InputError
 from klab.kernel.config import ARCHES
@@ -28,14 +25,23 @@ from klab.pages.write import print_json, print_page
 lazy from kadvise.advice.verify import verify_rules
 lazy from kadvise.evidence.record import record_command, record_process
 lazy from kadvise.evidence.summary import summarize
+lazy from kadvise.output import json
+lazy from kadvise.output.compare_page import diff_page, matrix_page
+lazy from kadvise.output.fix_files import FIX_FILES, fix_files, fragment
+lazy from kadvise.output.rule_page import explain_page, index_page, reference_page
 lazy from kadvise.output.sarif import failure_document, sarif_document
 lazy from kadvise.output.verify_page import verify_document, verify_page
+lazy from klab.core.outputs import claim_file, claim_folder, numbered, paths_among
 
+_FILE_OR_FOLDER = click.Path(path_type=Path, allow_dash=True)
 _FILE = click.Path(path_type=Path, allow_dash=True, dir_okay=False)
 _FOLDER = click.Path(path_type=Path, file_okay=False)
-_FIX_FILES = Contents(
-    "kadvise fix", ["kadvise.config", "kadvise.cmdline", "kadvise-sysctl.conf", "kadvise-tmpfiles.conf"]
-)
+
+
+def _complete_cpu(context: click.Context, parameter: click.Parameter, typed: str) -> list[str]:
+    names = (name for key, cpu in load_rules([]).cpus.items() for name in (key, *cpu.also))
+    return [name for name in names if name.startswith(typed)]
+
 
 _rule_files = click.option(
     "--rules", "rule_files", type=_FILE, multiple=True, help="Your own rules, added to the built-in ones."
@@ -56,6 +62,16 @@ _evidence_options = lab.group(
         help="Output of strace -c, perf or syscount, perf.data, folded stacks or a recording.",
     ),
     click.option("--trait", "traits", metavar="NAME", multiple=True, help="What no profile shows."),
+    click.option(
+        "--system",
+        "systems",
+        type=_FILE_OR_FOLDER,
+        multiple=True,
+        help="A sosreport, a kernel log, or a terminal session with lscpu, sysctl or cat.",
+    ),
+    click.option(
+        "--cpu", metavar="NAME", shell_complete=_complete_cpu, help="The CPU, such as zen4 or graviton3."
+    ),
     click.option("--cmdline", type=_FILE, help="The boot line, or dmesg."),
     click.option("--vulnerabilities", type=_FILE, help="The CPU's vulnerabilities listing, or lscpu."),
     click.option("--sysctl", "sysctls", type=_FILE, multiple=True, help="A sysctl dump, or sysctl.conf."),
@@ -65,6 +81,7 @@ _evidence_options = lab.group(
     click.option("--arch", metavar="ARCH", help="For a config that does not say."),
     _rule_files,
     click.option("--waivers", type=_FILE, help="Accepted findings, with reasons."),
+    click.option("--no-rebuild", is_flag=True, help="Offer only what needs no new kernel."),
 )
 
 
@@ -72,14 +89,23 @@ def _complete_rule(context: click.Context, parameter: click.Parameter, typed: st
     return [rule for rule in load_rules([]).rules if rule.startswith(typed)]
 
 
+def _advisor(files: Iterable[Path], evidence: dict[str, Any]) -> tuple[Advisor, list[Path]]:
+    """Returns the configs among the files, and an advisor that has the other files as evidence."""
+    inputs = sort_inputs(files)
+    more: dict[str, Any] = {
+        name: [*getattr(inputs, name), *evidence[name]] for name in ("profiles", "systems")
+    }
+    return Advisor(**evidence | more), inputs.configs
+
+
 @click.group(cls=CommandGroup)
 @click.version_option(package_name="kpgo")
 def main() -> None:
-    """Say what a kernel's configuration costs a workload, and write the fix."""
+    """Say why a workload is in the kernel and what its settings cost, and write the fix."""
 
 
 @main.command()
-@click.argument("configs", metavar="[CONFIG]...", nargs=-1, type=_FILE)
+@click.argument("files", metavar="[FILE]...", nargs=-1, type=_FILE_OR_FOLDER)
 @_evidence_options
 @lab.format_option("sarif")
 @click.option("--all", "show_all", is_flag=True, help="Show every rule, with evidence, figures and sources.")
@@ -90,14 +116,15 @@ def main() -> None:
     "and with 2 where the config says too little to tell.",
 )
 def check(
-    configs: tuple[Path, ...], output_format: str, show_all: bool, fail_on: str | None, **evidence: Any
+    files: tuple[Path, ...], output_format: str, show_all: bool, fail_on: str | None, **evidence: Any
 ) -> None:
-    """Rank what a config costs.
+    """Say where the kernel's time goes, and what to change.
 
-    CONFIG is a kernel config or a recording. Two give a diff, and more a matrix.
+    FILE is a recording, a kernel config, a profile, a kernel log or a sosreport. Two configs give a diff, and
+    more a matrix.
     """
     try:
-        advisor = Advisor(**evidence)
+        advisor, configs = _advisor(files, evidence)
         reports = [advisor.check(config) for config in configs] or [advisor.check()]
     except InputError as error:
         if output_format == "sarif":
@@ -122,27 +149,38 @@ def check(
 
 
 @main.command()
-@click.argument("config", type=_FILE, required=False)
+@click.argument("files", metavar="[FILE]...", nargs=-1, type=_FILE_OR_FOLDER)
 @lab.allow_option
 @click.option("--source", type=_FOLDER, help="The kernel tree to check the fragment against.")
-@click.option("--output", type=_FOLDER, help="Write the fragment, boot line and sysctls to this folder.")
+@click.option(
+    "--output",
+    type=_FOLDER,
+    help="Write the fragment, sysctls, a GRUB drop-in and a tuned profile to this folder.",
+)
 @_evidence_options
 def fix(
-    config: Path | None, allow: list[str], source: Path | None, output: Path | None, **evidence: Any
+    files: tuple[Path, ...], allow: list[str], source: Path | None, output: Path | None, **evidence: Any
 ) -> None:
-    """Print a config fragment that removes costs.
+    """Write the changes that remove costs, and how to undo them.
 
-    By default it gives up no defence and no feature. CONFIG is never changed.
+    FILE is as for check. By default the changes give up no defence and no feature. None is applied.
     """
-    inputs = paths_among([config, *evidence.values()])
-    claimed = claim_folder(output, inputs, _FIX_FILES) if output else None
-    planned = Advisor(**evidence).fix(config, allow, source)
+    inputs = paths_among([files, *evidence.values()])
+    claimed = claim_folder(output, inputs, FIX_FILES) if output else None
+    advisor, configs = _advisor(files, evidence)
+    if len(configs) > 1:
+        raise click.UsageError("give one config or recording")
+    planned = advisor.fix(next(iter(configs), None), allow, source)
     if not claimed:
         click.echo(fragment(planned), nl=False)
+        if evidence["no_rebuild"] and planned.steps:
+            click.echo(
+                "--output DIR writes these as files, with the commands to apply and undo them", err=True
+            )
         return
-    files = fix_files(planned)
-    place = claimed.write(lambda folder: write_texts(folder, files))
-    click.echo("".join(f"{place / name}\n" for name in files), nl=False)
+    texts = fix_files(planned)
+    place = claimed.write(lambda folder: write_texts(folder, texts))
+    click.echo("".join(f"{place / name}\n" for name in texts), nl=False)
     for rule, tradeoff, loss in planned.exposure:
         click.echo(f"gives up, {rule} ({tradeoff}): {loss}", err=True)
 

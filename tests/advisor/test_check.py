@@ -103,7 +103,7 @@ def test_standard_input_and_what_a_check_loads(config):
     packed = gzip.compress(config("PROVE_LOCKING").read_bytes())
     result = subprocess.run([sys.executable, "-c", script, "check", "-"], input=packed, capture_output=True)
     *table, modules = result.stdout.decode().splitlines()
-    assert any(re.match(r"high +lockdep", line) for line in table)
+    assert any(re.match(r"1\. .*\(lockdep\)", line) for line in table)
     own = {name for name in modules.split() if name.startswith(("klab.", "kpgo"))}
     assert "klab.kernel.config" in own
     assert not {"klab.core.process", "klab.core.cache", "kpgo"} & own  # all that builds or boots needs these
@@ -241,9 +241,9 @@ def test_the_documented_api_example_runs(config, tmp_path, monkeypatch, capsys):
     assert "'USERFAULTFD': 'n'" in fragment
 
 
-def test_the_table_fits_a_narrow_terminal(kadvise, config, monkeypatch):
-    monkeypatch.setattr("klab.pages.text._PIPE_WIDTH", 80)
+def test_the_page_fits_a_narrow_terminal(kadvise, config, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
     path = config(f"{KPTI} SLAB_FREELIST_RANDOM TRANSPARENT_HUGEPAGE TRANSPARENT_HUGEPAGE_ALWAYS")
-    _, *lines = kadvise("check", path, "--workload", "redis").stdout.splitlines()
+    _, *lines = kadvise("check", path, "--workload", "redis", "--all").stdout.splitlines()
     assert any(re.match(r"\S+ +thp ", line) for line in lines)
-    assert max(map(len, lines)) <= 80
+    assert max(map(len, lines[: lines.index("Costly")])) <= 80

@@ -98,7 +98,7 @@ def test_no_estimate_exceeds_the_kernels_share(check):
     assert "at most 7.0%" in estimate["basis"][-1]
 
 
-def test_only_what_is_surely_high_outranks_an_estimate(check):
+def test_a_sure_cost_without_a_figure_outranks_trivia(check):
     rules = {
         "guess": [],
         "doubt": ['severity = "high"', 'depends_on = "the CPU"'],
@@ -108,9 +108,9 @@ def test_only_what_is_surely_high_outranks_an_estimate(check):
     found = check(rules, syscalls={"read": Syscall(20_000)}, cpu_seconds=1)
     assert [(name, finding["severity"], finding["estimated"]) for name, finding in found.items()] == [
         ("large", "high", False),
+        ("guess", "medium", False),
         ("small", "low", True),
         ("doubt", "high", False),
-        ("guess", "medium", False),
     ]
 
 
@@ -125,22 +125,16 @@ def test_uncounted_syscalls_are_not_taken_for_none(check):
     assert (found["severity"], found["estimated"]) == ("medium", False)
 
 
-def test_estimates_and_generic_ranks_share_no_table(kadvise, config, file):
-    arguments = (
-        "check",
-        config("MITIGATION_PAGE_TABLE_ISOLATION INIT_ON_FREE_DEFAULT_ON KASAN"),
-        "--workload=redis",
-    )
-    notes, estimated, generic = re.split("(?m)^(?:Estimated for|Not estimated).*", kadvise(*arguments).stdout)
-    assert "The CPU is not known" in notes
-    assert "high in general: kasan" in notes
-    assert re.search("kpti .*% modelled, .*% emulated, if paid", estimated)
-    assert "init-on-free" in generic
-    assert "init-on-free" not in estimated
+def test_a_cost_that_depends_on_the_cpu_says_so(kadvise, config, file):
+    arguments = "check", config("MITIGATION_PAGE_TABLE_ISOLATION KASAN"), "--workload=redis"
+    page = kadvise(*arguments).stdout
+    assert "The CPU is not known" in page
+    assert re.search(r"1\. .*\(kasan\)\nWorth +high in general, with no figure", page)
+    assert re.search(r"\(kpti\)\nWorth +[\d.-]+% of CPU time, \w+, if paid; low confidence", page)
 
     known = kadvise(*arguments, "--vulnerabilities", file("Vulnerability Meltdown: Mitigation; PTI\n")).stdout
     assert "The CPU is not known" not in known
-    assert re.search("kpti .*% modelled, .*% emulated  ", known)
+    assert re.search(r"\(kpti\)\nWorth +[\d.-]+% of CPU time, \w+; ", known)
 
 
 @pytest.mark.parametrize(

@@ -100,7 +100,9 @@ def test_a_recording_whose_name_was_taken_meanwhile_gets_another(kadvise, tmp_pa
 
 
 def test_a_fix_replaces_its_own_files_but_no_input_or_edit(kadvise, config, tmp_path):
-    fix, sysctls = ["fix", config("KASAN"), "--output", tmp_path / "fx"], tmp_path / "fx/kadvise-sysctl.conf"
+    path = config("NUMA_BALANCING NUMA_BALANCING_DEFAULT_ENABLED")
+    fix = ["fix", path, "--allow", "features", "--output", tmp_path / "fx"]
+    sysctls = tmp_path / "fx/kadvise-sysctl.conf"
     assert kadvise(*fix).stdout == kadvise(*fix).stdout
     sysctls.write_text("vm.swappiness = 1\n")
     assert "which is an input" in kadvise(*fix, "--sysctl", sysctls, status=2).stderr

@@ -123,13 +123,13 @@ def test_a_reference_workload_brings_nothing_above_low(findings, config, name):
         ("process-per-request", {"clone": 400, "accept": 400}),
         ("connection-per-request", {"accept4": 9000}),
         ("frequent-fsync", {"fdatasync": 4000}),
-        ("clock-syscalls", {"clock_gettime": 500_000}),
+        ("clock-syscalls", {"clock_gettime": 500_000, "write": 600_000}),
     ],
 )
 def test_rates_suggest_a_cost(check, rule, calls):
     found = check(counted(**calls)).finding(rule)
     assert (found.state, bool(found.depends_on)) == ("costly", True)
-    assert check(counted(read=9000, **dict.fromkeys(calls, 5))).finding(rule).state != "costly"
+    assert check(counted(**dict.fromkeys(calls, 5), read=9000)).finding(rule).state != "costly"
 
 
 def test_a_build_forks_without_being_a_server(check):

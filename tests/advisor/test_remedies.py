@@ -103,12 +103,13 @@ def test_a_figure_belongs_to_the_remedy_beside_it(kadvise, findings, config):
     assert estimates["cgroup.memory=nokmem"] == found["memcg-kmem"]["estimate"]
     assert estimates["cgroup_disable=memory"] == found["memcg"]["estimate"] != found["memcg-kmem"]["estimate"]
 
-    part = f"{found['memcg-kmem']['estimate']['emulated_percent']:.2g}% emulated"
+    whole, part = (
+        f"{found[r]['estimate']['emulated_percent']:.2g}% of CPU time" for r in ("memcg", "memcg-kmem")
+    )
     page = kadvise("check", *arguments).stdout
-    assert re.search(r"memcg .*% emulated +boot: cgroup_disable=memory", page)
-    assert re.search(rf"cgroup.memory=nokmem \(saves [^)]*{part}\)", " ".join(page.split()))
+    assert re.search(rf"\(memcg\)\nWorth +{whole}(.*\n){{2,3}}Change +boot: cgroup_disable=memory", page)
     contained = kadvise("check", *arguments, "--trait=memory-cgroup", "--format=markdown").stdout
-    assert re.search(rf"\| memcg .*nokmem \\?\(saves [^)]*{part}", contained)
+    assert re.search(rf"\| memcg .*nokmem \(saves {part}", contained)
 
 
 @pytest.mark.parametrize(

@@ -5,8 +5,8 @@ from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 
+from kadvise.advice.cpus import named_cpu
 from kadvise.advice.facts import Facts
-from kadvise.advice.fix import Fix, plan_fix
 from kadvise.advice.report import Report, assess
 from kadvise.advice.waivers import Waiver, read_waivers
 from kadvise.evidence.merge import beside_own, merge_systems, merge_workloads
@@ -16,12 +16,12 @@ from kadvise.rules.load import load_rules, require_known
 from klab.core.versions import dotted, parse_version
 from klab.errors import InputError
 from klab.kernel.config import ARCH_OF_NAME, KernelConfig, parse_config, read_config
+lazy from kadvise.advice.fix import Fix, plan_fix
 lazy from kadvise.evidence import system
 lazy from kadvise.evidence.live import read_live_system
 lazy from kadvise.evidence.profiles import read_profile
 
 File = str | PathLike[str]
-_NO_CONFIG = "The system's kernel config was not found, so most rules are unknown. Name it as an argument."
 
 
 class Advisor:
@@ -33,6 +33,8 @@ class Advisor:
         workload: str | None = None,
         profiles: Iterable[File] = (),
         traits: Iterable[str] = (),
+        systems: Iterable[File] = (),
+        cpu: str | None = None,
         cmdline: File | None = None,
         vulnerabilities: File | None = None,
         sysctls: Iterable[File] = (),
@@ -42,6 +44,7 @@ class Advisor:
         arch: str | None = None,
         rule_files: Iterable[File] = (),
         waivers: File | None = None,
+        no_rebuild: bool = False,
     ) -> None:
         if kernel_version is not None and not parse_version(kernel_version):
             raise InputError(f"{kernel_version!r} is not a kernel version", hint="write it as 6.12 or 6.12.3")
@@ -55,12 +58,18 @@ class Advisor:
         self._named = named_workload(workload) if workload else None
         self._profiles = list(profiles)
         self._workloads: list[Activity] | None = None
-        self._given = _read_system(cmdline, vulnerabilities, list(sysctls), audit_rules)
+        self._cpu = named_cpu(self.rules, cpu) if cpu else None
+        self._arch_of_cpu = self.rules.cpus[self._cpu].arch if self._cpu else None
+        self._rebuild = not no_rebuild
+        systems, sysctls = list(systems), list(sysctls)
+        files = [*systems, *self._profiles, cmdline, vulnerabilities, *sysctls, audit_rules]
+        self._name = "running kernel" if live else str(next(filter(None, files), ""))
+        self._given = _read_system(systems, cmdline, vulnerabilities, sysctls, audit_rules)
         self._running = read_live_system() if live else System()
         self._live = live
 
     def check(self, config: File | KernelConfig | None = None, booted: System | None = None) -> Report:
-        """Takes a config or a recording; with `live`, None stands for the running kernel."""
+        """Takes a config or a recording; with None, the evidence has the config, or it is unknown."""
         return assess(self._facts(config, booted), self._waivers)
 
     def fix(
@@ -80,24 +89,32 @@ class Advisor:
         return plan_fix(assess(facts, waivers), facts, allow, Path(source) if source else None)
 
     def _facts(self, given: File | KernelConfig | None, booted: System | None = None) -> Facts:
-        system, recorded = booted or self._running, []
+        system, recorded, config = booted or self._running, [], None
         if isinstance(given, KernelConfig):
             config = given
         elif given is None:
-            if not self._live:
-                raise InputError("no config was given", hint="name one, or use --live for the running kernel")
-            config, system = _config_of(system, "running kernel")
+            if not (self._live or self._given or self._profiles):
+                raise InputError(
+                    "no config was given",
+                    "name one, or a profile or a sosreport, or use --live for this system",
+                )
         elif is_recording(Path(given)):
             recording = read_recording(Path(given))
-            config, system = _config_of(recording.system, str(given))
-            recorded = [recording.workload]
+            system, recorded = recording.system, [recording.workload]
         else:
             config = read_config(Path(given))
+        system = merge_systems([system, *self._given])
+        profiled_here = config is None
+        config = config or _config_of(system, self._name if given is None else str(given))
         config = replace(
             config,
             version=self._version or config.version or _release_number(system.kernel_release),
-            arch=self._arch or config.arch or ARCH_OF_NAME.get(system.machine or ""),
+            arch=self._arch or config.arch or ARCH_OF_NAME.get(system.machine or "") or self._arch_of_cpu,
         )
+        if self._cpu and config.arch != self._arch_of_cpu:
+            raise InputError(
+                f"{config.name} is for {config.arch}, and --cpu {self._cpu} is {self._arch_of_cpu}"
+            )
         if self._workloads is None:
             # Profiles are read only now, because naming syscall numbers needs the config's architecture.
             self._workloads = read_profiles(self._profiles, config.arch)
@@ -105,7 +122,9 @@ class Advisor:
         if self._named:
             workloads.insert(0, beside_own(self._named, workloads))
         workload = merge_workloads(workloads) if workloads else None
-        return Facts(self.rules, config, merge_systems([system, *self._given]), workload, self._traits)
+        return Facts(
+            self.rules, config, system, workload, self._traits, self._cpu, self._rebuild, profiled_here
+        )
 
 
 def read_profiles(paths: Sequence[File], arch: str | None) -> list[Activity]:
@@ -113,11 +132,16 @@ def read_profiles(paths: Sequence[File], arch: str | None) -> list[Activity]:
 
 
 def _read_system(
-    cmdline: File | None, vulnerabilities: File | None, sysctls: list[File], audit_rules: File | None
+    systems: list[File],
+    cmdline: File | None,
+    vulnerabilities: File | None,
+    sysctls: list[File],
+    audit_rules: File | None,
 ) -> list[System]:
-    if not (cmdline or vulnerabilities or sysctls or audit_rules):
+    if not (systems or cmdline or vulnerabilities or sysctls or audit_rules):
         return []
     readers = [
+        *((system.read_system, path) for path in systems),
         (system.read_cmdline, cmdline),
         (system.read_vulnerabilities, vulnerabilities),
         (system.read_audit_rules, audit_rules),
@@ -126,10 +150,8 @@ def _read_system(
     return [read(Path(path)) for read, path in readers if path]
 
 
-def _config_of(system: System, name: str) -> tuple[KernelConfig, System]:
-    if system.config:
-        return parse_config(system.config, name), system
-    return KernelConfig({}, name=name), merge_systems([system, System(notes=[_NO_CONFIG])])
+def _config_of(system: System, name: str) -> KernelConfig:
+    return parse_config(system.config, name) if system.config else KernelConfig({}, name=name)
 
 
 def _release_number(release: str | None) -> str | None:

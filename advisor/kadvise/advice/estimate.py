@@ -1,9 +1,11 @@
 """What one rule costs one workload."""
 
+from typing import Literal
+
 from msgspec import Struct
 
 from kadvise.advice.facts import Facts
-from kadvise.evidence.model import Activity
+from kadvise.evidence.model import Activity, Samples
 from kadvise.rules.model import SEVERITIES, Cost, Operation, Rule, Severity
 
 # The least share of CPU time, in percent, at which a cost has each severity.
@@ -25,18 +27,34 @@ class Estimate(Struct, omit_defaults=True):
     sampled_percent: float | None = None
     # From costs counted in the emulator. It is never added to the hardware figures, and never lowers them.
     emulated_percent: float | None = None
+    # True where the kernel's own profile would show the cost, and has no sample of it.
+    none_sampled: bool = False
+
+    @property
+    def kind(self) -> Literal["sampled", "modelled", "emulated"]:
+        """Which figure counts. The user's own samples come first, and then the larger of the others."""
+        if self.sampled_percent or self.none_sampled:
+            return "sampled"
+        is_larger = (self.emulated_percent or 0) > sum(self.modelled_percent or ()) / 2
+        return "emulated" if is_larger else "modelled"
+
+    @property
+    def range(self) -> tuple[float, float] | None:
+        """The figure that counts, as the least and the most percent."""
+        if self.kind == "modelled":
+            return self.modelled_percent
+        percent = (self.sampled_percent if self.kind == "sampled" else self.emulated_percent) or 0
+        return percent, percent
 
     @property
     def percent(self) -> float:
         """One figure to rank by."""
-        return max(
-            sum(self.modelled_percent or ()) / 2, self.sampled_percent or 0, self.emulated_percent or 0
-        )
+        return sum(self.range or ()) / 2
 
     @property
     def covers_rule(self) -> bool:
         """Whether the estimate covers the rule's whole cost. A lower bound, or zero samples, does not."""
-        return bool(
+        return not self.none_sampled and bool(
             self.sampled_percent or self.emulated_percent or (self.modelled_seconds and not self.lower_bound)
         )
 
@@ -51,14 +69,22 @@ def estimate_cost(rule: Rule, facts: Facts, workload: Activity) -> Estimate | No
     if emulated.modelled_percent and workload.syscalls:
         estimate.emulated_percent = sum(emulated.modelled_percent) / 2
         estimate.basis += emulated.basis
-    samples = workload.samples
-    if rule.functions and samples and samples.unnamed_share < samples.kernel_share / 2:
+    if workload.samples and not workload.samples.too_few:
+        _sample(estimate, rule, facts, workload, workload.samples)
+    return estimate if estimate.basis else None
+
+
+def _sample(estimate: Estimate, rule: Rule, facts: Facts, workload: Activity, samples: Samples) -> None:
+    if rule.user_functions and (percent := 100 * samples.user_share(rule.user_functions)):
+        estimate.sampled_percent = percent
+        estimate.basis.append(f"{percent:.2f}% of samples are in {', '.join(rule.user_functions)}")
+    elif rule.functions and samples.unnamed_share < samples.kernel_share / 2:
         percent = 100 * samples.share(rule.functions)
         # A named workload was sampled on another kernel, which may simply lack these functions.
         if percent or workload.format != "named":
             estimate.sampled_percent = percent
+            estimate.none_sampled = not percent and facts.profiled_here and not samples.partial
             estimate.basis.append(f"{percent:.2f}% of samples are in {', '.join(rule.functions)}")
-    return estimate if estimate.basis else None
 
 
 def weigh(

@@ -5,8 +5,9 @@ from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
+from kadvise.advice.cpus import possible_cpus
 from kadvise.evidence.knobs import KNOBS
-from kadvise.evidence.model import Activity, System
+from kadvise.evidence.model import Activity, Cpu, System
 from kadvise.rules.boot import BootLine, command_line, ignores_boot_loader, with_arguments
 from kadvise.rules.conditions import Condition
 from kadvise.rules.load import RuleSet
@@ -15,6 +16,7 @@ from klab.kernel.config import KernelConfig
 from klab.kernel.quirks import SYSCTLS_ON_BOOT_LINE
 
 _QUOTED_LENGTH = 200
+_FEWEST_CALLS = 500  # fewer may be just a program's start
 
 
 @dataclass
@@ -29,11 +31,16 @@ class Facts:
     system: System
     workload: Activity | None = None
     traits: Collection[str] = ()
+    named_cpu: str | None = None  # a key of the rules' [cpus]
+    can_rebuild: bool = True
+    # False where the profile may come from another kernel, which may lack a rule's functions.
+    profiled_here: bool = False
 
     def __post_init__(self) -> None:
         config, system = self.config, self.system
         self.seen: list[str] = []
         self.missing: list[str] = []
+        self.cpus, self.cpus_reason = possible_cpus(self.rules, self.named_cpu, system.cpu, self.workload)
         self._version = parse_version(config.version or "") or None
         self.boot_line = self._read_boot_line(command_line(config, system.cmdline))
         self.knows_boot_line = system.cmdline is not None or ignores_boot_loader(config)
@@ -74,7 +81,8 @@ class Facts:
         return self._version
 
     def arch(self) -> str | None:
-        return self._report(self.config.arch, "architecture ", "the architecture (--arch)")
+        arch = self.config.arch or _agreed(cpu.arch for cpu in self.cpus.values())
+        return self._report(arch, "architecture ", "the architecture (--arch)")
 
     def boot(self, *arguments: str) -> bool | None:
         return self._on_boot_line(self.boot_line.sets, arguments)
@@ -118,8 +126,16 @@ class Facts:
         known = self.system.cpu.flags if self.system.cpu else None
         return self._answer(not known.isdisjoint(flags) if known else None, f"CPU has {flags[0]}", _LSCPU)
 
+    def cpu_is(self, *names: str) -> bool | None:
+        if (answer := _agreed(key in names for key in self.cpus)) is None:
+            self.missing.append("the CPU (--cpu, --vulnerabilities)")
+        else:
+            self.seen.append(f"the CPU is {' or '.join(self.cpus)}")
+        return answer
+
     def cpu_vendor(self) -> str | None:
-        return self._report(self.system.cpu.vendor if self.system.cpu else None, "CPU vendor ", _LSCPU)
+        vendor = _agreed(cpu.vendor for cpu in self.cpus.values())
+        return self._report(vendor or (self.system.cpu or Cpu()).vendor, "CPU vendor ", _LSCPU)
 
     def cpu_family(self) -> int | None:
         return self._report(self.system.cpu.family if self.system.cpu else None, "CPU family ", _LSCPU)
@@ -136,7 +152,7 @@ class Facts:
         return self._report(enabled, "syscall auditing enabled: ", "audit rules (--audit-rules)")
 
     def trait(self, *names: str) -> bool:
-        declared = {*self.traits, *(self.workload.facts if self.workload else ())}
+        declared = {*self.traits, *self.system.facts, *(self.workload.facts if self.workload else ())}
         found = [name for name in names if name in declared]
         self.seen.extend(f"workload has the trait {name}" for name in found)
         return bool(found)
@@ -156,12 +172,26 @@ class Facts:
         rate = workload.per_cpu_second(workload.calls(syscalls)) if workload and workload.syscalls else None
         return self._report(rate, f"{'/'.join(syscalls)} calls per CPU second: ", _WORKLOAD)
 
+    def call_share(self, *syscalls: str) -> float | None:
+        workload = self.workload
+        total = workload.total_calls if workload else 0
+        percent = 100 * workload.calls(syscalls) / total if workload and total >= _FEWEST_CALLS else None
+        return self._share(percent, f"all system calls are {' or '.join(syscalls)}", _WORKLOAD)
+
+    def sampled_user(self, *functions: str) -> float | None:
+        samples = self.workload.samples if self.workload else None
+        percent = 100 * samples.user_share(functions) if samples and samples.user else None
+        return self._share(
+            percent, f"samples are in {', '.join(functions)}", "samples of user code (--profile)"
+        )
+
     def sampled(self, *functions: str) -> float | None:
         samples = self.workload.samples if self.workload else None
         percent = 100 * samples.share(functions) if samples else None
-        return self._report(
-            percent, f"% of samples in {', '.join(functions)}: ", "sampled stacks (--profile)"
-        )
+        if samples and samples.too_few and percent:
+            self.seen.append(f"one of a few samples is in {', '.join(functions)}")
+            return percent
+        return self._share(percent, f"samples are in {', '.join(functions)}", "sampled stacks (--profile)")
 
     def bytes_per_read(self) -> float | None:
         size = self.workload.bytes_per_read if self.workload else None
@@ -192,6 +222,13 @@ class Facts:
                 answer = None
         return answer
 
+    def _share(self, percent: float | None, of_what: str, wanted: str) -> float | None:
+        if percent is None:
+            self.missing.append(wanted)
+        else:
+            self.seen.append(f"{percent:.{0 if percent >= 10 else 1}f}% of {of_what}")
+        return percent
+
     def _answer(self, answer: bool | None, claim: str, wanted: str) -> bool | None:
         self._report({True: "yes", False: "no", None: None}[answer], f"{claim}: ", wanted)
         return answer
@@ -202,6 +239,12 @@ class Facts:
         else:
             self.seen.append(f"{label}{round(value, 1) if isinstance(value, float) else value}")
         return value
+
+
+def _agreed[Value](values: Iterable[Value]) -> Value | None:
+    """The one value, where all are the same."""
+    distinct = set(values)
+    return distinct.pop() if len(distinct) == 1 else None
 
 
 _LSCPU = "the CPU's model (lscpu, given to --vulnerabilities)"

@@ -5,13 +5,15 @@ from typing import Literal, get_args
 
 from msgspec import Struct
 
-from kadvise.advice.estimate import Estimate, at_least, estimate_cost, severity_of, weigh
+from kadvise.advice.estimate import THRESHOLDS, Estimate, at_least, estimate_cost, severity_of, weigh
 from kadvise.advice.facts import Facts
+from kadvise.evidence.model import Activity
 from kadvise.rules.boot import ignores_boot_loader
 from kadvise.rules.model import SEVERITIES, Kind, Remedy, Rule, Severity, Stage, Tradeoff
 
 State = Literal["costly", "unknown", "ok", "not-applicable"]
 STATES: tuple[State, ...] = get_args(State)
+_NOMINAL_PERCENT: dict[Severity, float] = {"high": 10, "medium": 1, "low": 0.1, "negligible": 0}
 
 
 class Offer(Struct):
@@ -54,6 +56,31 @@ class Finding(Struct):
     remedies: list[Offer] = []
     part_of: str | None = None
     waived: str | None = None
+    # True where the running system, its log or its profile shows that the cost is paid.
+    confirmed: bool = False
+    # Where the finding stands among the others: see `_place`.
+    leads: bool = False
+    weight: float = 0
+
+    @property
+    def best_remedy(self) -> Offer | None:
+        """The cheapest, unless it gives something up for a small or unknown part of the figure."""
+        whole = self.estimate.percent if self.estimate else 0
+
+        def falls_short(offer: Offer) -> bool:
+            saved = offer.estimate.percent if offer.estimate else 0
+            return offer.tradeoff != "none" and saved < whole / 2
+
+        return min(self.remedies, key=falls_short, default=None)
+
+    @property
+    def saves_unknown_part(self) -> bool:
+        return bool(self.best_remedy and self.best_remedy.partial and not self.best_remedy.estimate)
+
+    @property
+    def saving(self) -> Estimate | None:
+        """What the best remedy saves, or else the whole cost, which is the most that it can save."""
+        return (self.best_remedy and self.best_remedy.estimate) or self.estimate
 
     @property
     def estimated(self) -> bool:
@@ -73,48 +100,87 @@ class Finding(Struct):
         return self.severity == "high" and not self.depends_on and not self.has_only_a_time
 
     @property
-    def rank(self) -> tuple[int, bool, float, float, int, bool]:
-        """Sorts the worst first: what is surely high, then estimates by size, then the rest by severity."""
-        percent = seconds = 0.0
-        if self.estimated and self.estimate and (self.severity != "negligible" or self.has_only_a_time):
-            percent, seconds = self.estimate.percent, sum(self.estimate.modelled_seconds or ())
+    def rank(self) -> tuple[float, ...]:
+        """Sorts findings in the order in which a user should act."""
+        timed = self.estimate.modelled_seconds if self.estimate and self.has_only_a_time else None
         return (
             STATES.index(self.state),
-            not self.surely_high,
-            -percent,
-            -seconds,
+            self.state == "costly" and not self.remedies,
+            not self.leads,
+            -self.weight,
+            -sum(timed or ()),
+            -self.estimate.percent if self.estimate and self.weight else 0,
             SEVERITIES.index(self.severity),
             self.depends_on is not None,
+            self.rule.tradeoff == "mitigation" and not self.depends_on,
+            not self.confirmed,
         )
 
 
 def judge(rule: Rule, facts: Facts) -> Finding:
     facts.seen, facts.missing = [], []
-    state, observed = _state(rule, facts)
+    state, settled_by = _state(rule, facts)
     finding = Finding(rule, state, rule.severity, evidence=[*dict.fromkeys(facts.seen)], missing=[])
-    if state in ("costly", "unknown") and not observed:
+    if state in ("costly", "unknown") and not settled_by:
         finding.missing = [*dict.fromkeys(facts.missing)]
         finding.depends_on = rule.depends_on
     if state == "costly":
+        finding.confirmed = settled_by == "system"
         _weigh(finding, facts)
         finding.needed = next((need.because for need in rule.need if need.when.evaluate(facts)), None)
         remedies = [remedy for remedy in rule.remedy if remedy.partial or not finding.needed]
         finding.remedies = [offer for remedy in remedies if (offer := _offer(finding, remedy, facts))]
+        _place(finding, facts.workload)
     return finding
 
 
-def _state(rule: Rule, facts: Facts) -> tuple[State, bool]:
-    """The state, and whether the running system settled it."""
+def _state(rule: Rule, facts: Facts) -> tuple[State, Literal["system", "cpu"] | None]:
+    """The state, and what settled the question in the rule's `depends_on`."""
     if (applies := rule.applies.evaluate(facts)) is False:
-        return "not-applicable", False
+        return "not-applicable", None
     facts.seen.clear()
     if (built := rule.built.evaluate(facts)) is False:
-        return "ok", False
+        return "ok", None
     if rule.observed and (observed := rule.observed.evaluate(facts)) is not None:
-        return "costly" if observed else "ok", True
-    if (active := rule.active.evaluate(facts)) is False:
-        return "ok", False
-    return "costly" if applies and built and active else "unknown", False
+        return "costly" if observed else "ok", "system"
+    active = rule.active.evaluate(facts)
+    # Samples overrule the config's defaults. They do not overrule a boot line, which may be a later one.
+    if (active is not False or not facts.knows_boot_line) and _is_sampled(rule, facts):
+        return "costly", "system"
+    affected = rule.affects.evaluate(facts) if rule.affects and active is not False and facts.cpus else None
+    if active is False or affected is False:
+        return "ok", None
+    if applies and built and active:
+        return "costly", "cpu" if affected else None
+    return "unknown", None
+
+
+def _is_sampled(rule: Rule, facts: Facts) -> bool:
+    samples = facts.workload.samples if facts.workload else None
+    if not samples or 100 * samples.share(proof := facts.rules.proof(rule)) < THRESHOLDS["low"]:
+        return False
+    return bool(facts.sampled(*proof))
+
+
+def _place(finding: Finding, workload: Activity | None) -> None:
+    """Findings that lead come before all others, and within each group the weight decides.
+
+    The weight is the percentage of CPU time that the remedy saves, or a nominal one for a cost that is
+    surely paid and has no figure.
+    """
+    is_sure, is_defence = not finding.depends_on, finding.rule.tradeoff == "mitigation"
+    has_shares = bool(workload and (workload.cpu_seconds or workload.samples))
+    if finding.estimated:
+        finding.weight = finding.saving.percent if finding.saving and finding.severity != "negligible" else 0
+        finding.weight /= 2 if finding.saves_unknown_part else 1  # the middle of the range from 0
+    elif is_sure and has_shares:
+        finding.weight = _NOMINAL_PERCENT[finding.severity]
+    if is_defence and finding.weight < THRESHOLDS["medium"]:
+        finding.weight = 0  # nobody should give up a mitigation for so little
+    is_own = has_shares and workload is not None and workload.format != "named"
+    is_shown = finding.confirmed and not is_defence
+    matters = finding.weight >= THRESHOLDS["medium"] if has_shares else at_least(finding.severity, "medium")
+    finding.leads = is_sure and matters and (finding.surely_high or is_own or is_shown)
 
 
 def _weigh(finding: Finding, facts: Facts) -> None:
@@ -129,14 +195,18 @@ def _weigh(finding: Finding, facts: Facts) -> None:
     severity, reason = weigh(rule, finding.severity, finding.estimate, facts, facts.workload)
     if not (case and case.severity and at_least(case.severity, severity)):
         finding.severity, finding.lowered = severity, reason
+    # A cost that is met in a handful of samples has no share, but is unlikely to be a small one.
+    samples = facts.workload.samples
+    if samples and samples.too_few and samples.share(rule.functions) and not at_least(severity, "medium"):
+        finding.severity, finding.lowered = "medium", None
 
 
 def _offer(finding: Finding, remedy: Remedy, facts: Facts) -> Offer | None:
     available = [remedy.when.evaluate(facts), *map(facts.boot_line.accepts, (remedy.boot or "").split())]
     if False in available or (remedy.boot and ignores_boot_loader(facts.config)):
         return None
-    config = _config_lines(remedy.config, facts)
-    if remedy.config and not config:
+    config = _config_lines(remedy.config, facts, finding.confirmed)
+    if remedy.config and not (config and facts.can_rebuild):
         return None
     tradeoff, gives_up = finding.rule.terms(remedy)
     return Offer(
@@ -175,11 +245,11 @@ def describe_remedy(remedy: Remedy, config: dict[str, str] | None = None) -> str
     return remedy.advice or remedy.boot or options or "; ".join(commands)
 
 
-def _config_lines(wanted: dict[str, str], facts: Facts) -> dict[str, str]:
+def _config_lines(wanted: dict[str, str], facts: Facts, is_in_use: bool) -> dict[str, str]:
     """The settings that would change this config, under the names that it uses."""
     values = facts.config.values
     # An option that a partial config omits may be on by default, so "is not set" lines are written too.
-    spell_out = not facts.config.complete and any(map(facts.spellings, wanted))
+    spell_out = not facts.config.complete and (is_in_use or any(map(facts.spellings, wanted)))
     lines: dict[str, str] = {}
     for symbol, value in wanted.items():
         # An absent symbol may appear once another line turns its parent on.

@@ -39,6 +39,8 @@ class Fix:
     # The same, for the config fragment alone.
     removed_by_config: list[Rule] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    boot_line: str | None = None  # the one that the fix adds to, if it is known
+    can_rebuild: bool = True
 
     def steps_of(self, kind: Kind) -> list[FixStep]:
         return [step for step in self.steps if step.offer.kind == kind]
@@ -63,7 +65,7 @@ def allowed_by(allow: Iterable[str], rules: RuleSet) -> set[str]:
 
 def plan_fix(report: Report, facts: Facts, allow: Iterable[str], source: Path | None) -> Fix:
     allowed = allowed_by(allow, report.rules)
-    fix = Fix(report)
+    fix = Fix(report, boot_line=facts.system.cmdline, can_rebuild=facts.can_rebuild)
     offers = [(finding, _usable_offers(fix, finding, allowed)) for finding in report.costly]
     tree = _load_tree(source, facts) if source else None
     rehearsal = Rehearsal(report, facts, tree.outcome if tree else partial(known_outcome, facts))
@@ -105,6 +107,8 @@ def _usable_offers(fix: Fix, finding: Finding, allowed: set[str]) -> list[Offer]
         return []
     if finding.needed:
         fix.left.append((rule.id, f"the workload needs this: {finding.needed}"))
+    elif not finding.remedies and not fix.can_rebuild:
+        fix.left.append((rule.id, "no remedy without a rebuild"))
     offers = [offer for offer in finding.remedies if _permits(allowed, rule, offer.tradeoff)]
     if rule.subsystem and len(offers) < len(finding.remedies):
         fix.only_by_name.append(rule.id)

@@ -128,7 +128,7 @@ class Rehearsal:
             knobs=knobs | {name: value for name, value in writes.items() if name in KNOBS},
         )
         config = replace(facts.config, values={**facts.config.values, **changes})
-        after = Facts(facts.rules, config, system, facts.workload, facts.traits)
+        after = replace(facts, config=config, system=system)
         after.knows_boot_line = True
         after.set_module_parameters(f"{name}={value}" for name, value in writes.items() if name not in KNOBS)
         return after

@@ -2,7 +2,9 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 
+from kadvise.advice.actions import Action, choose_actions
 from kadvise.advice.estimate import at_least
 from kadvise.advice.facts import Facts
 from kadvise.advice.findings import Finding, judge
@@ -11,13 +13,14 @@ from kadvise.evidence.model import Activity
 from kadvise.rules.boot import ignores_boot_loader
 from kadvise.rules.load import RuleSet, require_known
 from kadvise.rules.model import Severity
+lazy from kadvise.advice.breakdown import Breakdown, break_down
 
 # Below this share of CPU time in the kernel, the report says that there is little to win.
 SMALL_KERNEL_SHARE = 0.05
 _LONGEST_QUOTE = 300
 _UNKNOWN_CPU = (
     "The CPU is not known, so the mitigations for all CPUs are listed; no CPU pays for them all. "
-    "Give --vulnerabilities or --live to see which yours does."
+    "Give --cpu, --vulnerabilities or --live to see which yours does."
 )
 
 
@@ -34,6 +37,14 @@ class Report:
     @property
     def costly(self) -> list[Finding]:
         return [finding for finding in self.findings if finding.state == "costly"]
+
+    @cached_property
+    def actions(self) -> list[Action]:
+        return choose_actions(self.failures(), self.workload)
+
+    @cached_property
+    def breakdown(self) -> Breakdown | None:
+        return break_down(self.workload, self.costly, self.rules) if self.workload else None
 
     def finding(self, rule_id: str) -> Finding:
         by_rule = {finding.rule.id: finding for finding in self.findings}
@@ -53,7 +64,10 @@ def assess(facts: Facts, waivers: Iterable[Waiver] = ()) -> Report:
         finding.part_of = next((whole for whole in finding.rule.part_of if whole in costly), None)
 
     notes = [*_workload_notes(facts.workload), *_config_notes(facts), *facts.system.notes]
-    if not facts.system.vulnerabilities and any(
+    if facts.cpus and not facts.system.vulnerabilities:
+        titles = " or ".join(cpu.title for cpu in facts.cpus.values())
+        notes.append(f"The CPU is taken to be {titles}, {facts.cpus_reason}.")
+    elif not facts.system.vulnerabilities and any(
         finding.depends_on and finding.rule.tradeoff == "mitigation" for finding in costly.values()
     ):
         notes.append(_UNKNOWN_CPU)
@@ -71,11 +85,13 @@ def _workload_notes(workload: Activity | None) -> list[str]:
         return ["The ranking is generic. Give --workload or --profile to rank by what a workload pays."]
     notes = []
     share = workload.kernel_share
-    if share is not None and share < SMALL_KERNEL_SHARE:
+    if (
+        share is not None
+        and share < SMALL_KERNEL_SHARE
+        and not (workload.samples and workload.samples.partial)
+    ):
         amount = f"only {share:.1%}" if share >= 0.001 else "under 0.1%"
         notes.append(f"There is little to win: the kernel has {amount} of this workload's CPU time.")
-    elif share is not None:
-        notes.append(f"The kernel has {share:.0%} of this workload's CPU time.")
     if not workload.syscalls:
         notes.append(
             "The profile has no syscall counts, so what each syscall pays is not estimated. "
@@ -91,7 +107,11 @@ def _workload_notes(workload: Activity | None) -> list[str]:
 
 def _config_notes(facts: Facts) -> list[str]:
     notes = []
-    if not facts.config.complete:
+    if not facts.config.values:
+        notes.append(
+            "The config is unknown, so only what the evidence shows is judged. Name one to see more."
+        )
+    elif not facts.config.complete:
         notes.append(
             "This is not a whole config, so an option that it leaves out is unknown, not off. "
             "`make olddefconfig` fills it in."

@@ -47,6 +47,12 @@ def parse_audit_rules(text: str, of_this_system: bool = False) -> System:
     return System(audit=Audit(rules, active=enabled and task_action != "never"))
 
 
+def parse_auditctl(status: str, rules: str, of_this_system: bool = False) -> System:
+    """The output of `auditctl -s` and of `auditctl -l`."""
+    switch = "-e 0\n" if re.search(r"enabled[ =]0", status) else ""
+    return parse_audit_rules(switch + rules, of_this_system)
+
+
 def _exit_rule(options: list[tuple[str, str]]) -> AuditRule:
     syscalls = {name for flag, value in options if flag == "S" for name in value.lower().split(",")}
     fields = {value.partition("=")[0] for flag, value in options if flag == "F"}

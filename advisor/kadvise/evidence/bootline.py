@@ -3,23 +3,20 @@
 import re
 
 from kadvise.evidence.grub import grub_boot_line, is_grub_defaults
+from kadvise.evidence.kernel_log import is_kernel_log, parse_kernel_log
 from kadvise.evidence.model import System
 from klab.errors import InputError
 
-_LOGGED = re.compile(r"(?:Kernel command line|Command line):(.*)")
-_LOG_LINE = re.compile(r"^[ \t]*+(?:<\d>)?\[ *\d+[.,]\d+\]| kernel: ", re.MULTILINE)
-_RELEASE = re.compile(r"Linux version (\d+\.\d+\S*)")
 _SURROUNDING = re.compile(r"[#$%]|```|~~~|\S{1,64}@.{1,200}[$#] |.*/proc/cmdline")
 _FOREIGN = re.compile(r"^CONFIG_\w+=|^[\w./-]+ = |^-[aw] |\0", re.MULTILINE)
 _HINT = "save it with `cat /proc/cmdline`"
 
 
 def parse_cmdline(text: str) -> System:
-    if logged := _logged(text):
-        releases = _RELEASE.findall(text)
-        return System(cmdline=logged, kernel_release=releases[-1] if releases else None)
-    if _LOG_LINE.search(text):
-        raise InputError("this kernel log has no `Kernel command line:` in it", _HINT)
+    if is_kernel_log(text):
+        if (logged := parse_kernel_log(text)) == System():
+            raise InputError("this kernel log has no `Kernel command line:` in it", _HINT)
+        return logged
     if is_grub_defaults(text):
         return System(cmdline=grub_boot_line(text))
     lines = [line.strip() for line in text.splitlines()]
@@ -31,11 +28,3 @@ def parse_cmdline(text: str) -> System:
     if len({line for line in kept if "BOOT_IMAGE=" in line}) > 1:
         raise InputError("it holds more than one boot line", hint="keep the one to be checked")
     return System(cmdline=" ".join(line.removesuffix("\\").strip() for line in kept))
-
-
-def _logged(text: str) -> str | None:
-    """The last boot's line. The kernel breaks a long one with a backslash."""
-    line = None
-    for part in _LOGGED.findall(text):
-        line = (line[:-1] if line and line.endswith("\\") else "") + part.strip()
-    return line

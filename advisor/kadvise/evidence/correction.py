@@ -19,7 +19,7 @@ def remove_perf_cost(workload: Activity, samples: Samples, least_weight: float) 
     if samples.total - cost < least_weight or not workload.cpu_seconds:
         workload.notes.append("There are too few samples for shares, or to correct for perf's own cost.")
         return
-    workload.samples = Samples(samples.total - cost, stacks, samples.flat)
+    workload.samples = Samples(samples.total - cost, stacks, samples.flat, count=samples.count)
     workload.cpu_seconds *= 1 - cost / samples.total
     workload.system_seconds = workload.cpu_seconds * workload.samples.kernel_share
     workload.user_seconds = workload.cpu_seconds - workload.system_seconds

@@ -30,7 +30,8 @@ def parse_vulnerabilities(text: str) -> System:
                 raise InputError(f"it gives two states for {name}", hint="keep the listing of one boot")
         else:
             others.setdefault(label.lower(), value)
-    if not vulnerabilities:
+    # Older versions of lscpu, and /proc/cpuinfo, name only the CPU.
+    if not vulnerabilities and not _describes_cpu(text):
         nameless = any(_STATUS.match(line) for line in text.splitlines())
         raise InputError(
             "it lists states without their vulnerabilities' names"
@@ -43,6 +44,10 @@ def parse_vulnerabilities(text: str) -> System:
 
 def parse_cpuinfo(text: str) -> Cpu | None:
     return _cpu({label.lower(): value for label, value in _fields(text.partition("\n\n")[0])})
+
+
+def _describes_cpu(text: str) -> bool:
+    return re.search(r"^\s*+(?:vendor[ _]id|model name)\s*:", text, re.MULTILINE | re.IGNORECASE) is not None
 
 
 def _name(label: str) -> str:

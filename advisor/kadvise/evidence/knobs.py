@@ -1,6 +1,7 @@
 """Settings in sysfs and debugfs that rules ask about."""
 
 import re
+from fnmatch import fnmatchcase
 
 _THP = "kernel/mm/transparent_hugepage"
 _CPU = "devices/system/cpu"
@@ -34,6 +35,13 @@ KNOBS = {
     # Only a container sees this file: its own cgroup is the root of what it has mounted.
     "cgroup_cpu_max": "fs/cgroup/cpu.max",
 }
+
+
+def knob_at(path: str) -> str | None:
+    """The name of the knob at this path under /sys, in any case."""
+    if not path.startswith(("kernel/", "devices/", "module/", "fs/")):
+        return None
+    return next((name for name, place in KNOBS.items() if fnmatchcase(path.lower(), place.lower())), None)
 
 
 def selected(content: str) -> str:

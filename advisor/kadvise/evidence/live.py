@@ -1,14 +1,13 @@
 """The running system. Only reads, and says what it could not read."""
 
 import os
-import re
-import shutil
 import subprocess
 from contextlib import suppress
 from pathlib import Path
 
-from kadvise.evidence.audit import parse_audit_rules
+from kadvise.evidence.audit import parse_auditctl
 from kadvise.evidence.cpu import parse_cpuinfo
+from kadvise.evidence.kernel_log import parse_kernel_log
 from kadvise.evidence.knobs import KNOBS, selected
 from kadvise.evidence.model import Audit, System
 from kadvise.evidence.sysctl import dotted
@@ -17,7 +16,7 @@ from klab.errors import InputError
 
 _SYSCTLS = ("kernel/*", "vm/*", "fs/*", "debug/*", "net/core/*", "net/ipv4/*")
 _ACTS_WHEN_READ = "stat_refresh"
-_AUDITCTL_SECONDS = 10
+_TOOL_SECONDS = 10
 
 
 def read_live_system(root: Path = Path("/")) -> System:
@@ -33,6 +32,8 @@ def read_live_system(root: Path = Path("/")) -> System:
     system.sysctls = _sysctls(root / "proc/sys")
     system.knobs = _knobs(root / "sys")
     system.audit = _audit()
+    log = _output_of("dmesg")
+    system.facts = parse_kernel_log(log or "").facts
     gaps = {
         "the kernel's config, in /proc/config.gz or /boot": system.config,
         "the boot line": system.cmdline,
@@ -41,6 +42,7 @@ def read_live_system(root: Path = Path("/")) -> System:
         "fault-around and the preemption mode, which need root and a mounted debugfs": (
             system.knobs.get("fault_around_bytes")
         ),
+        "the kernel log, which may need root": log,
         "audit rules, which need root and auditctl": system.audit,
     }
     system.notes = [f"Could not read {what}." for what, value in gaps.items() if value is None]
@@ -83,17 +85,22 @@ def _knobs(folder: Path) -> dict[str, str]:
 
 
 def _audit() -> Audit | None:
-    auditctl = shutil.which("auditctl") or shutil.which("auditctl", path="/usr/sbin:/sbin")
-    if not auditctl:
+    status, rules = (_output_of("auditctl", option) for option in ("-s", "-l"))
+    if status is None or rules is None:
         return None
+    with suppress(InputError):
+        return parse_auditctl(status, rules, of_this_system=True).audit
+    return None
+
+
+def _output_of(*command: str) -> str | None:
     try:
-        status, rules = (
-            subprocess.check_output(
-                [auditctl, option], stderr=subprocess.DEVNULL, errors="replace", timeout=_AUDITCTL_SECONDS
-            )
-            for option in ("-s", "-l")
+        return subprocess.check_output(
+            command,
+            env=os.environ | {"PATH": os.pathsep.join([*os.get_exec_path(), "/usr/sbin", "/sbin"])},
+            stderr=subprocess.DEVNULL,
+            errors="replace",
+            timeout=_TOOL_SECONDS,
         )
-        switch = "-e 0\n" if re.search(r"enabled[ =]0", status) else ""
-        return parse_audit_rules(switch + rules, of_this_system=True).audit
-    except subprocess.SubprocessError, InputError:
+    except OSError, subprocess.SubprocessError:
         return None

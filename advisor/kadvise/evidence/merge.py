@@ -48,6 +48,8 @@ def merge_workloads(workloads: Sequence[Activity]) -> Activity:
     elif not rated and merged.syscalls and merged.cpu_seconds:
         notes.append("Rates assume that the syscall counts and the CPU time cover the same amount of work.")
     if sampled := [workload for workload in workloads if workload.samples and workload.samples.total]:
+        # A handful of samples would get the weight of a whole profile.
+        sampled = [w for w in sampled if w.samples and not w.samples.too_few] or sampled
         merged.samples = _merge_samples(sampled, merged.kernel_share)
     return replace(merged, notes=list(dict.fromkeys(notes)))
 
@@ -72,14 +74,24 @@ def _merge_samples(workloads: list[Activity], kernel_share: float | None) -> Sam
     parts = [workload.samples for workload in workloads if workload.samples]
     stacks: dict[str, float] = defaultdict(float)
     inclusive: dict[str, float] = defaultdict(float)
+    user: dict[str, float] = defaultdict(float)
     for samples, weight in zip(parts, weights, strict=True):
         scale = weight / samples.total
         if kernel_share and samples.kernel_share > ALL_KERNEL:
             scale *= kernel_share  # user space was not sampled
-        for merged, part in ((stacks, samples.stacks), (inclusive, samples.inclusive)):
+        for merged, part in ((stacks, samples.stacks), (inclusive, samples.inclusive), (user, samples.user)):
             for key, value in part.items():
                 merged[key] += value * scale
-    return Samples(sum(weights), dict(stacks), any(samples.flat for samples in parts), dict(inclusive))
+    counts = [samples.count for samples in parts]
+    return Samples(
+        sum(weights),
+        dict(stacks),
+        flat=any(samples.flat for samples in parts),
+        inclusive=dict(inclusive),
+        user=dict(user),
+        count=None if None in counts else sum_known(*counts),
+        partial=any(samples.partial for samples in parts),
+    )
 
 
 def merge_systems(systems: Iterable[System]) -> System:
@@ -87,7 +99,7 @@ def merge_systems(systems: Iterable[System]) -> System:
     fields: dict[str, Any] = asdict(System())
     for system in systems:
         for name, value in asdict(system).items():
-            if isinstance(value, dict):
+            if isinstance(value, dict | frozenset):
                 fields[name] |= value
             elif isinstance(value, list):
                 fields[name] += value

@@ -17,6 +17,8 @@ from klab.core.grouping import grouped, summed
 UNNAMED = "(unnamed)"  # a kernel frame without a symbol
 OTHER = "(other)"  # syscalls that were counted but not named
 
+_FEWEST_FOR_SHARES = 20
+
 Count = Annotated[int, Meta(ge=0, le=2**63 - 1)]
 Amount = Annotated[float, Meta(ge=0)]
 
@@ -38,6 +40,16 @@ class Samples(Struct, omit_defaults=True, dict=True):
     flat: bool = False
     # Per function with its callees, where a flat report has a Children column.
     inclusive: dict[str, Amount] = {}
+    # The hottest functions of user code, without their callees. A recording has none.
+    user: dict[str, Amount] = {}
+    count: Count | None = None  # how many samples were taken
+    # True where only some rows or branches were given, so that part of `total` is unknown.
+    partial: bool = False
+
+    @property
+    def too_few(self) -> bool:
+        """Whether the samples show only what runs, and not how much."""
+        return self.count is not None and self.count < _FEWEST_FOR_SHARES
 
     @property
     def kernel_share(self) -> float:
@@ -50,10 +62,18 @@ class Samples(Struct, omit_defaults=True, dict=True):
 
     def share(self, functions: Iterable[str]) -> float:
         """Fraction of all samples in these functions or their callees. `*` and `?` are wildcards."""
-        wanted = _matcher(functions)
-        stacks = {stack for name in filter(wanted, self._stacks_with) for stack in self._stacks_with[name]}
-        seen = fsum(self.stacks[stack] for stack in stacks)
-        return self._fraction(max([seen, *(self.inclusive[name] for name in filter(wanted, self.inclusive))]))
+        if (patterns := tuple(functions)) not in self._shares:
+            seen = fsum(self.stacks[stack] for stack in self.stacks_through(patterns))
+            listed = (self.inclusive[name] for name in filter(_matcher(patterns), self.inclusive))
+            self._shares[patterns] = self._fraction(max([seen, *listed]))
+        return self._shares[patterns]
+
+    def stacks_through(self, functions: Iterable[str]) -> set[str]:
+        names = filter(_matcher(functions), self._stacks_with)
+        return {stack for name in names for stack in self._stacks_with[name]}
+
+    def user_share(self, functions: Iterable[str]) -> float:
+        return self._fraction(sum(self.user[name] for name in filter(_matcher(functions), self.user)))
 
     def self_share(self, functions: Iterable[str]) -> float:
         """Fraction of all samples in these functions' own code."""
@@ -62,6 +82,10 @@ class Samples(Struct, omit_defaults=True, dict=True):
     def functions(self) -> dict[str, float]:
         """Fraction of all samples in each kernel function's own code, largest first."""
         return {name: self._fraction(self._own[name]) for name in heaviest_first(self._own)}
+
+    @cached_property
+    def _shares(self) -> dict[tuple[str, ...], float]:
+        return {}
 
     @cached_property
     def _stacks_with(self) -> dict[str, list[str]]:
@@ -101,7 +125,7 @@ class Activity(Struct, omit_defaults=True):
     units: Count | None = None  # how much work the counts cover
     unit: str | None = None  # such as "request"
     samples: Samples | None = None
-    # Any of "memory-cgroup", "seccomp", "userfaultfd", "io_uring".
+    # Any of "memory-cgroup", "seccomp", "userfaultfd", "io_uring", "cpu-throttled".
     facts: frozenset[str] = frozenset()
     notes: list[str] = []  # limits of this evidence, to be shown to the user
 
@@ -115,7 +139,10 @@ class Activity(Struct, omit_defaults=True):
         user, system = self.user_seconds, self.system_seconds
         if user is not None and system is not None and user + system > 0:
             return system / (user + system)
-        return self.samples.kernel_share if self.samples else None
+        samples = self.samples
+        if not samples or samples.too_few or (samples.partial and not samples.stacks):
+            return None
+        return samples.kernel_share
 
     def calls(self, names: Iterable[str]) -> int:
         return sum(self.syscalls[name].calls for name in set(names) if name in self.syscalls)
@@ -164,6 +191,7 @@ class System(Struct, omit_defaults=True):
     # The selected value of settings in sysfs and debugfs, by the names of `knobs.KNOBS`.
     knobs: dict[str, str] = {}
     audit: Audit | None = None
+    facts: frozenset[str] = frozenset()  # traits that the kernel log or a cgroup's counters show
     notes: list[str] = []  # what could not be read, and why
 
 

@@ -7,7 +7,10 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
+from kadvise.evidence.throttling import throttling_counters
+
 _PROC = Path("/proc")
+_CGROUPS = Path("/sys/fs/cgroup")
 _TICK = 1 / os.sysconf("SC_CLK_TCK")
 _FACT_OF_FILE = {"anon_inode:[userfaultfd]": "userfaultfd", "anon_inode:[io_uring]": "io_uring"}
 
@@ -82,11 +85,21 @@ def facts(pids: Iterable[int]) -> frozenset[str]:
     return frozenset(found)
 
 
+def cpu_stats(pid: int) -> dict[Path, Counter[str]]:
+    """The throttling counters of the process's cgroup, and of those above it, whose quotas bind it too."""
+    stats = {}
+    for controller, name in re.findall(r"^\d+:(|cpu|cpu,cpuacct):/(.*)", _read(pid, "cgroup"), re.MULTILINE):
+        for group in Path(name), *Path(name).parents:
+            with suppress(OSError):
+                path = _CGROUPS / controller / group / "cpu.stat"
+                stats[path] = throttling_counters(path.read_text())
+    return stats
+
+
 def _in_memory_cgroup(membership: str) -> bool:
     # Every cgroup under the memory controller has memory.max, except for the true root.
-    mount = Path("/sys/fs/cgroup")
     if legacy := re.search(r"^\d+:(?:\w+,)*memory(?:,\w+)*:(.*)", membership, re.MULTILINE):
         return legacy[1] != "/"
     if not (unified := re.search(r"^0::/([^/\n]*)", membership, re.MULTILINE)):
         return False
-    return os.access(mount / unified[1] / "memory.max", os.F_OK)
+    return os.access(_CGROUPS / unified[1] / "memory.max", os.F_OK)

@@ -6,13 +6,13 @@ from itertools import chain, islice
 from pathlib import Path
 
 from kadvise.evidence import stored
-from kadvise.evidence.formats import folded, perf_report, perf_script, perf_stat, tables
+from kadvise.evidence.formats import call_tree, folded, perf_report, perf_script, perf_stat, tables
 from kadvise.evidence.formats.fields import plain
 from kadvise.evidence.model import Activity
 from kadvise.evidence.syscalls import mostly_numbers
 from kadvise.evidence.traits import with_facts
-from klab.core.textfile import iter_lines
-from klab.errors import InputError
+from klab.core.textfile import iter_lines, text_start
+from klab.errors import InputError, as_input_error
 lazy from kadvise.evidence.perf import read_perf_data
 
 Reader = Callable[[Iterable[str], str], Activity]
@@ -47,16 +47,25 @@ _LOOKALIKES = {
     r"vulnerabilities/\w+:|^vulnerability ": "these are CPU vulnerabilities, which --vulnerabilities takes",
     r"^-[aw] (?:always|never|exit|/)": "these are audit rules, which --audit-rules takes",
     r"^(?:kernel|vm|net)\.[\w.]+ ?=": "these are sysctls, which --sysctl takes",
+    r"^ *\[ *\d+\.\d+\] ": "this is a kernel log, which --system takes",
     r"\b(?:BOOT_IMAGE|root)=": "this is a boot line, which --cmdline takes",
     r"\APERFILE2": "perf.data is read only from a plain file, not compressed or piped",
     r"<svg\b": "this is a picture; give the folded stacks that it was drawn from",
 }
 _FORMATS_HINT = (
-    f"a profile is the output of {', '.join(_SIGNATURES)}; folded stacks; perf.data; or a recording"
+    f"a profile is the output of {', '.join(_SIGNATURES)}; "
+    "a call graph; folded stacks; perf.data; or a recording"
 )
 _BLOCK_CHARACTERS = 1 << 18
 _BLOCK_LINES = 4000
 _SEARCHED_BLOCKS = 256
+
+
+def is_profile(path: Path) -> bool:
+    """Whether the file starts like one of the formats."""
+    block = _block(iter(text_start(path).splitlines()))
+    with as_input_error(f"{path}: ", InputError):
+        return _is_perf_data(path) or _recognise(block, "\n".join(block)) is not None
 
 
 def read_profile(path: Path, arch: str | None = None) -> Activity:
@@ -117,6 +126,8 @@ def _recognise(block: list[str], text: str) -> Reader | None:
         raise InputError(f"it holds output of {' and '.join(found)}", hint="give each in a file of its own")
     if found:
         return found.popitem()[1]
+    if _has(f"^{call_tree.BRANCH}", text):
+        return call_tree.read_call_tree
     return folded.read_folded if folded.looks_folded(block) else None
 
 

@@ -15,6 +15,7 @@ from kadvise.evidence.live import read_live_system
 from kadvise.evidence.model import Activity, Recording
 from kadvise.evidence.observers import Observation
 from kadvise.evidence.redact import redacted
+from kadvise.evidence.throttling import throttling_facts
 from kadvise.evidence.traits import with_facts
 from klab.core import process
 from klab.errors import InputError
@@ -125,8 +126,9 @@ def record_during(
     runs_32_bit = any(procfs.is_32_bit(Path(f"/proc/{member}/exe")) for member in pids)
     with ExitStack() as stack:
         perf = _Perf(stack, pids, most_named)
+        throttling = stack.enter_context(_throttling(pid))
         usage = _usage_during(pid, window)
-    workload = _accounted(usage, programs, facts)
+    workload = _accounted(usage, programs, facts | throttling)
     perf.complete(workload, runs_32_bit)
     if not perf.names.workload and strace:
         _add_traced_window(workload, usage, pid, window)
@@ -138,6 +140,16 @@ def record_during(
     if not workload.cpu_seconds or workload.cpu_seconds < 0.01 * usage["elapsed"]:
         workload.notes.append("The process was nearly idle. Record it under its real load.")
     return _recording(workload)
+
+
+@contextmanager
+def _throttling(pid: int) -> Iterator[set[str]]:
+    """Yields a set, which gets the trait if the process runs out of its CPU quota during the block."""
+    found: set[str] = set()
+    before = procfs.cpu_stats(pid)
+    yield found
+    for path, counters in procfs.cpu_stats(pid).items():
+        found |= throttling_facts(counters - before.get(path, counters))
 
 
 def _wait(pid: int, seconds: float, poll: Callable[[], None]) -> None:
@@ -211,8 +223,9 @@ def record_command(argv: Sequence[str]) -> tuple[Recording, int]:
             straced = Observation(failure="under strace, the command would not gain its privileges")
         elif perf.names.failure:
             straced = stack.enter_context(observers.strace_syscalls([pid]))
+        throttling = stack.enter_context(_throttling(os.getpid()))  # the command is in our cgroup
         status, usage = _run(pid, release)
-    workload = _accounted(usage, [Path(argv[0]).name], facts)
+    workload = _accounted(usage, [Path(argv[0]).name], facts | throttling)
     perf.complete(workload, procfs.is_32_bit(Path(program)))
     if straced and _add_straced(workload, straced):
         correction.remove_strace_cost(workload)
@@ -253,7 +266,12 @@ def _in_foreground() -> bool:
 @contextmanager
 def _interrupts_go_to(pid: int) -> Iterator[None]:
     """The command decides whether SIGINT ends it. A terminal's Ctrl-C has reached it already."""
-    previous = signal.signal(signal.SIGINT, lambda number, _: _in_foreground() or os.kill(pid, number))
+
+    def forward(number: int, _: object) -> None:
+        if not _in_foreground():
+            os.kill(pid, number)
+
+    previous = signal.signal(signal.SIGINT, forward)
     try:
         yield
     finally:

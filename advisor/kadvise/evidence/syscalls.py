@@ -20,6 +20,7 @@ _TABLE_OF_ARCH = {
 }
 # Tracepoints are named after the kernel's function, which is not always the syscall's name.
 _RENAMED = {
+    "mmap_pgoff": "mmap",
     "newfstat": "fstat",
     "newlstat": "lstat",
     "newstat": "stat",

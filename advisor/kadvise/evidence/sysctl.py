@@ -2,7 +2,7 @@
 
 import re
 
-from kadvise.evidence.knobs import KNOBS, selected
+from kadvise.evidence.knobs import KNOBS, knob_at, selected
 from kadvise.evidence.model import System
 from klab.errors import InputError
 
@@ -12,7 +12,6 @@ _SETTING = re.compile(
     rf"((?:{_GROUPS}|devices|module)[./][\w./*@-]++)(?:\s*+[=:]|\t)(.*)",
     re.IGNORECASE,
 )
-_KNOB_OF_PATH = {path: name for name, path in KNOBS.items()}
 
 
 def parse_sysctls(text: str) -> System:
@@ -21,8 +20,9 @@ def parse_sysctls(text: str) -> System:
     for setting in filter(None, map(_SETTING.match, text.splitlines())):
         name = setting[1].lower()
         value = " ".join(re.split(r"\s[#;]", setting[2])[0].split()).strip("\"'")
-        if name in _KNOB_OF_PATH:
-            system.knobs[_KNOB_OF_PATH[name]] = selected(value)
+        if knob := knob_at(name):
+            listed = system.knobs.get(knob, "").split() if "*" in KNOBS[knob] else []
+            system.knobs[knob] = " ".join(dict.fromkeys([*listed, selected(value)]))
         elif not setting.string.lstrip().startswith("/sys/"):
             system.sysctls[dotted(name)] = value
     # Distributions ship a sysctl.conf of comments alone.

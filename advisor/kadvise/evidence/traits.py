@@ -31,6 +31,8 @@ def with_facts(workload: Activity) -> Activity:
             f"{samples.unnamed_share / samples.kernel_share:.0%} of the kernel's samples have no symbol, so "
             "functions' shares are too low. Symbols need root, or kernel.kptr_restrict=0."
         )
-    if samples and samples.kernel_share > ALL_KERNEL:
+    if samples and samples.too_few:
+        notes.append(f"Too few samples for shares: {samples.count}. They show only what runs.")
+    elif samples and samples.kernel_share > ALL_KERNEL:
         notes.append("Every sample is in the kernel. If user code was filtered out, shares are too high.")
     return replace(workload, facts=workload.facts | facts, notes=notes)

@@ -5,132 +5,75 @@ from collections import Counter
 from collections.abc import Iterator
 
 from kadvise.advice.estimate import at_least
-from kadvise.advice.findings import STATES, Finding, Offer
+from kadvise.advice.findings import STATES, Finding
 from kadvise.advice.report import Report
 from kadvise.output import wording
+from kadvise.output.answer import answer
 from kadvise.output.profile_page import workload_charts, workload_name
 from kadvise.output.wording import joined, present
 from kadvise.rules.model import SEVERITIES
 from klab.pages.document import Bar, Block, Chart, Fields, Heading, Inline, Paragraph, Span, Table
 
-# The short table has every high finding, and the next worst up to this many rows.
-SHORT_ROWS = 15
+_CHARTED_FINDINGS = 15
 _LISTED_OPERATIONS = 2
+_LISTED_OPTIONS = 4
 
 
 def check_page(report: Report, detailed: bool) -> Iterator[Block]:
-    yield Heading(f"{report.name}: {wording.kernel_name(report)}", 1)
+    workload = report.workload
+    running = (
+        f", running {workload_name(workload)}" if workload and (workload.name or workload.programs) else ""
+    )
+    yield Heading(f"{report.name}: {wording.kernel_name(report)}{running}", 1)
+    yield from answer(report)
+    yield _footnotes(report)
+    if not detailed:
+        yield Paragraph("--all has every finding, and `kadvise explain RULE` its sources.")
+        return
+    yield Heading("All findings")
     counts = Counter(finding.state for finding in report.findings)
-    tally = ", ".join(f"{counts[state]} {state}" for state in STATES)
-    workload = f" Workload: {workload_name(report.workload)}." if report.workload else ""
-    yield Paragraph(f"{len(report.findings)} rules: {tally}.{workload}")
-    yield Fields([("Note", report.notes)])
+    yield Paragraph(f"{len(report.findings)} rules: {', '.join(f'{counts[s]} {s}' for s in STATES)}.")
     yield from _charts(report)
-
-    shown = report.costly if detailed else _worst(report)
-    yield from _tables(report, shown)
-    if any(finding.depends_on for finding in shown):
+    header = ["Severity", "Rule", "Cost, or what it slows", "Remedy", "Trade-off"]
+    yield Table(header, [_row(finding, report) for finding in report.costly], optional="Trade-off")
+    if any(finding.depends_on for finding in report.costly):
         yield Paragraph("? may not be paid at all: it depends on what the input does not show.")
     if report.workload:
         yield from workload_charts(report.workload)
-    yield from _details(report) if detailed else _footnotes(report, shown)
-
-
-def _tables(report: Report, shown: list[Finding]) -> Iterator[Block]:
-    """Estimates and generic severities cannot be ranked against each other, so they share no table."""
-    estimated = [finding for finding in shown if finding.estimated]
-    generic = [finding for finding in shown if not finding.estimated]
-    if estimated:
-        if large := ", ".join(finding.rule.id for finding in generic if finding.surely_high):
-            yield Paragraph(f"Look first at what has no estimate but is high in general: {large}.")
-        yield Heading("Estimated for this workload")
-        shares = any(finding.estimate and finding.estimate.percent for finding in estimated)
-        yield _table("Share of CPU time" if shares else "Time in the profile", estimated, report)
-    if generic and report.workload:
-        yield Heading("Not estimated: ranked by what they cost in general")
-    yield _table("Slows", generic, report)
-
-
-def _table(cost_title: str, findings: list[Finding], report: Report) -> Table:
-    header = ["Severity", "Rule", cost_title, "Cheapest remedy", "Trade-off"]
-    return Table(header, [_row(finding, report) for finding in findings], optional="Slows")
-
-
-def _worst(report: Report) -> list[Finding]:
-    ranked = [
-        found
-        for found in report.failures()
-        if not found.part_of and (at_least(found.severity, "low") or found.has_only_a_time)
-    ]
-    return [found for row, found in enumerate(ranked) if row < SHORT_ROWS or at_least(found.severity, "high")]
+    yield from _details(report)
 
 
 def _row(finding: Finding, report: Report) -> list[Inline]:
     operations = wording.slowed_operations(finding.rule, report.rules)
     slows = ", ".join(operations[:_LISTED_OPERATIONS]) + ", ..." * (len(operations) > _LISTED_OPERATIONS)
-    estimate = wording.estimate_label(finding.estimate)
-    if finding.estimated:
-        cost = estimate + (", if paid" if finding.depends_on else "")
-    else:
-        cost = " ".join(present(slows, estimate and f"({estimate})"))
-    start: list[Inline] = [wording.state_label(finding), finding.rule.id, cost]
+    figure = wording.one_figure(finding.estimate) if finding.estimated else ""
+    start: list[Inline] = [wording.state_label(finding), finding.rule.id, figure or slows]
     if finding.waived:
         return [*start, Span(f"waived: {finding.waived}", "muted"), ""]
-    if not finding.remedies:
+    if not (offer := finding.best_remedy):
         reason = f"keep it: {finding.needed}" if finding.needed else "none for this kernel"
         return [*start, Span(reason, "muted"), ""]
-    offer = _shown_remedy(finding)
-    change = offer.change
-    if offer.kind == "config" and len(offer.settings) > 1:
-        # In a Kconfig choice, the option that is turned on is the most informative one to show.
-        symbol, value = max(offer.settings.items(), key=lambda setting: setting[1] != "n")
-        change = f"CONFIG_{symbol}={value} and {len(offer.settings) - 1} more"
-    if estimate and offer.estimate != finding.estimate:
-        change += f" ({wording.part_saved(offer)})"
-    return [*start, f"{wording.STAGES[offer.stage]}: {change}", offer.tradeoff]
+    part = f" ({wording.part_saved(offer)})" if figure and offer.partial else ""
+    return [*start, wording.short_change(offer) + part, offer.tradeoff]
 
 
-def _shown_remedy(finding: Finding) -> Offer:
-    """The cheapest remedy. If the finding has an estimate, prefers one that saves all of it."""
-    has_figure = bool(wording.estimate_label(finding.estimate))
-    return min(finding.remedies, key=lambda offer: has_figure and offer.estimate != finding.estimate)
-
-
-def _footnotes(report: Report, shown: list[Finding]) -> Iterator[Block]:
-    yield Fields([(finding.rule.id, _remarks(finding)) for finding in shown])
-    listed = {finding.rule.id for finding in shown}
-    rest = [finding for finding in report.failures() if finding.rule.id not in listed]
+def _footnotes(report: Report) -> Fields:
+    listed = {action.finding.rule.id for action in report.actions}
+    rest = [
+        finding.rule.id + ("?" if finding.depends_on else "")
+        for finding in report.failures()
+        if at_least(finding.severity, "high") and listed.isdisjoint([finding.rule.id, finding.part_of])
+    ]
     missing = " ".join(item for finding in report.findings for item in finding.missing)
-    options = [option for option, _ in Counter(re.findall(r"--[a-z-]+", missing)).most_common()]
-    yield Fields(
+    options = Counter(re.findall(r"--[a-z-]+", missing)).most_common(_LISTED_OPTIONS)
+    return Fields(
         [
-            *(
-                (f"Also {level}", joined(f.rule.id for f in rest if f.severity == level))
-                for level in SEVERITIES
-            ),
-            ("Needed", [f"{f.rule.id}: {f.needed}" for f in report.costly if f.needed]),
+            ("Also high", joined(rest)),
             ("Waived", [f"{f.rule.id}: {f.waived}" for f in report.costly if f.waived]),
-            ("To settle more", joined(options)),
+            ("Notes", report.notes),
+            ("To know more", joined(option for option, _ in options)),
         ]
     )
-    yield Paragraph(
-        "`kadvise explain RULE` has the published figures and sources; --all shows every finding."
-    )
-
-
-def _remarks(finding: Finding) -> list[str]:
-    if finding.estimate and (finding.estimate.modelled_seconds or finding.estimate.emulated_percent):
-        figures = finding.estimate.basis
-    else:
-        figures = [
-            f"Published: {figure.text}" for figure in finding.rule.figure if finding.severity == "high"
-        ]
-    remarks = [*joined(present(finding.note, wording.dependence(finding)), " "), *figures[:1]]
-    if finding.remedies and (milder := finding.remedies[0]) is not _shown_remedy(finding):
-        remarks.append(
-            f"Milder, {wording.STAGES[milder.stage]}: {milder.change} ({wording.part_saved(milder)})"
-        )
-    return remarks
 
 
 def _details(report: Report) -> Iterator[Block]:
@@ -180,7 +123,7 @@ def _charts(report: Report) -> Iterator[Chart]:
         if finding.estimated and finding.estimate and finding.estimate.percent
     ]
     bars = []
-    for rule, estimate in sorted(estimates, key=lambda item: -item[1].percent)[:SHORT_ROWS]:
+    for rule, estimate in sorted(estimates, key=lambda item: -item[1].percent)[:_CHARTED_FINDINGS]:
         if estimate.modelled_percent:
             bars.append(Bar(rule, *estimate.modelled_percent, "modelled, with its range"))
         if estimate.emulated_percent:

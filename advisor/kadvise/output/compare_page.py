@@ -42,7 +42,7 @@ def diff_page(before: Report, after: Report) -> Iterator[Block]:
             yield Heading(title)
             yield Table(["Rule", "Before", "After", "What differs"], [_change_row(item) for item in listed])
     if not changes.costlier:
-        yield Paragraph("Nothing became costlier.")
+        yield Paragraph(f"Nothing{' else' if changes.undecided else ''} became costlier.")
 
 
 def matrix_page(reports: Sequence[Report], detailed: bool) -> Iterator[Block]:

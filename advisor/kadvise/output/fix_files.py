@@ -5,34 +5,45 @@ from collections.abc import Iterable, Iterator
 from textwrap import wrap
 
 from kadvise.advice.fix import CLASSES, Fix
-from kadvise.output.wording import estimate_label, joined, kernel_name
+from kadvise.output.deployment import GRUB, SYSCTLS, TUNED, WRITES, routes, steps_text
+from kadvise.output.wording import joined, kernel_name, one_figure
+from klab.core.outputs import Contents
 from klab.kernel.config import format_config
 from klab.pages.document import one_line
 
-FRAGMENT = "kadvise.config"
+FRAGMENT, _BOOT_LINE, _STEPS = "kadvise.config", "kadvise.cmdline", "kadvise-steps.txt"
+FIX_FILES = Contents(
+    "kadvise fix", [FRAGMENT, _BOOT_LINE, SYSCTLS, WRITES, GRUB, TUNED.partition("/")[0], _STEPS]
+)
 _WIDTH = 108
 
 
 def fix_files(fix: Fix) -> dict[str, str]:
-    """Content by file name. Every file is always there, so that none of an earlier run lingers."""
-    sysctls = (f"{name} = {value}\n" for name, value in fix.settings("sysctl").items())
-    writes = (f"w {path} - - - - {_tmpfiles_value(value)}\n" for path, value in fix.settings("write").items())
-    return {
-        FRAGMENT: fragment(fix),
-        "kadvise.cmdline": " ".join(fix.settings("boot")) + "\n",
-        "kadvise-sysctl.conf": "".join(sysctls),
-        "kadvise-tmpfiles.conf": "".join(writes),
+    """Content by file name. A file that would have nothing to say is left out."""
+    heading = "Run these commands as root, in the folder of `kadvise fix --output`."
+    steps = steps_text(fix)
+    files = {
+        FRAGMENT: fragment(fix) if fix.can_rebuild else "",
+        _BOOT_LINE: "".join(f"{line}\n" for line in joined(fix.settings("boot"), " ")),
+        **{name: text for route in routes(fix) for name, text in route.files.items()},
+        _STEPS: steps and _comment(heading) + steps,
     }
+    if not fix.can_rebuild:
+        files[_STEPS] = fragment(fix) + (steps and "\n" + files[_STEPS])
+    return {name: text for name, text in files.items() if text}
 
 
 def fragment(fix: Fix) -> str:
     report = fix.report
-    heading = [
-        f"kadvise fix for {report.name} ({kernel_name(report)})",
+    merging = [
         "Merge with scripts/kconfig/merge_config.sh.",
         "Checked against the rules, but not against a source tree: --source lists all that Kconfig changes."
         if fix.collateral is None
         else "Every line survives olddefconfig in the source tree that was given.",
+    ]
+    heading = [
+        f"kadvise fix for {report.name} ({kernel_name(report)})",
+        *(merging if fix.can_rebuild else []),
         *fix.notes,
         *([] if fix.steps else ["There is nothing to change within what was allowed."]),
     ]
@@ -64,7 +75,7 @@ def _config_changes(fix: Fix) -> Iterator[str]:
         lines = {symbol: value for symbol, value in settings.items() if symbol not in written}
         if lines:
             written |= lines.keys()
-            cost = ", ".join(filter(None, [finding.severity, estimate_label(offer.estimate)]))
+            cost = ", ".join(filter(None, [finding.severity, one_figure(offer.estimate)]))
             aid = f". Loses: {offer.gives_up}" if offer.gives_up and offer.tradeoff == "none" else ""
             yield _comment(f"{finding.rule.id}: {finding.rule.title} ({cost}){aid}") + format_config(lines)
 
@@ -83,7 +94,3 @@ def _comment(text: str, indent: str = "", wrapped: bool = True) -> str:
     text = re.sub(r"\b(CONFIG_)+", "", one_line(text))
     lines = wrap(text, _WIDTH, subsequent_indent="  ", break_long_words=False, break_on_hyphens=False)
     return "".join(f"# {indent}{line}\n" for line in (lines if wrapped else [text]))
-
-
-def _tmpfiles_value(value: str) -> str:
-    return value.replace("\\", "\\\\").replace("%", "%%")

@@ -5,6 +5,7 @@ from typing import Any
 
 import msgspec
 
+from kadvise.advice.actions import Action
 from kadvise.advice.compare import diff
 from kadvise.advice.findings import Finding
 from kadvise.advice.report import Report
@@ -24,7 +25,20 @@ def report_document(report: Report) -> dict[str, Any]:
         "ranking": "workload" if workload else "generic",
         "workload": workload
         and {"name": workload.name, "format": workload.format, "kernel_share": workload.kernel_share},
+        "time": report.breakdown,
+        "actions": list(map(_action, report.actions)),
         "findings": [_finding(finding, report.rules) for finding in report.findings],
+    }
+
+
+def _action(action: Action) -> dict[str, Any]:
+    percent = action.estimate and action.estimate.range
+    return {
+        "rule": action.finding.rule.id,
+        "percent": percent and (0 if action.at_most else percent[0], percent[1]),
+        "basis": action.estimate and action.estimate.kind,
+        "confidence": action.confidence,
+        "remedy": action.remedy,
     }
 
 
@@ -78,6 +92,7 @@ def _finding(finding: Finding, rules: RuleSet) -> dict[str, Any]:
         "needed": finding.needed,
         "part_of": finding.part_of,
         "slows": slowed_operations(rule, rules),
+        "confirmed": finding.confirmed,
         "estimated": finding.estimated,
         "estimate": finding.estimate,
         "figures": [{"text": figure.text, "source": rules.source(figure.source)} for figure in rule.figure],

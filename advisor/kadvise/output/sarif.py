@@ -88,7 +88,7 @@ def _results(report: Report) -> Iterator[dict[str, Any]]:
 
 
 def _message(finding: Finding) -> str:
-    estimate = wording.estimate_label(finding.estimate)
+    estimate = wording.one_figure(finding.estimate)
     sentences = wording.present(
         finding.rule.summary,
         finding.note,

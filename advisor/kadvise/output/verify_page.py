@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from kadvise.advice.verify import Experiment, Verification
-from kadvise.output.wording import estimate_label
+from kadvise.output.wording import one_figure
 from klab.analysis.compare import CONFIDENCE
 from klab.analysis.reports.common import interval, percent, provenance, verdict
 from klab.guest.metrics import CYCLES, METRIC_TITLES
@@ -29,7 +29,7 @@ def verify_page(found: Verification) -> Iterator[Block]:
     for trial in found.trials:
         if (d := trial.measured) and trial.offer:
             first, saved = trial.findings[0], _saved_percent(trial, found)
-            predicted = estimate_label(first.estimate) or f"{first.severity} in general"
+            predicted = one_figure(first.estimate) or f"{first.severity} in general"
             shares = [predicted, "" if saved is None else f"{saved:.2f}%"]
             headline, *others = (percent(metric.change) for metric in trial.metrics.values())
             remedy = [", ".join(_rules(trial)), trial.offer.change, trial.offer.tradeoff]

@@ -10,6 +10,7 @@ from kadvise.rules.model import Remedy, Rule, Stage, Tradeoff
 from klab.pages.document import Span
 
 _SMALLEST_SHOWN = 0.05
+_LISTED_OPTIONS = 2
 STAGES: dict[Stage, str] = {"runtime": "run time", "boot": "boot", "rebuild": "rebuild", "advice": "by hand"}
 
 
@@ -24,31 +25,41 @@ def state_label(finding: Finding) -> Span:
     return Span(finding.severity + ("?" if finding.depends_on else ""), finding.severity)
 
 
-def estimate_label(estimate: Estimate | None) -> str:
-    if not estimate:
+def one_figure(estimate: Estimate | None, at_most: bool = False) -> str:
+    """The figure that counts, and where it comes from. With `at_most`, only a part of it can be saved."""
+    if not estimate or not (estimate.range or estimate.modelled_seconds):
         return ""
-    parts = []
-    if estimate.modelled_seconds:
-        scale, unit = (1e3, " ms") if estimate.modelled_seconds[1] >= 1e-3 else (1e6, " µs")
-        low, high = estimate.modelled_percent or (scale * seconds for seconds in estimate.modelled_seconds)
-        unit = "%" if estimate.modelled_percent else unit
-        if high >= _SMALLEST_SHOWN:
-            amount = f"at least {format_range(low, low)}" if estimate.lower_bound else format_range(low, high)
-            parts.append(f"{amount}{unit} modelled")
-        elif not estimate.lower_bound:
-            parts.append(f"under {_SMALLEST_SHOWN}{unit} modelled")
-    if (emulated := estimate.emulated_percent or 0) >= _SMALLEST_SHOWN:
-        parts.append(f"{format_range(emulated, emulated)}% emulated")
-    elif emulated and not parts:
-        parts.append(f"under {_SMALLEST_SHOWN}% emulated")
-    if sampled := estimate.sampled_percent:
-        parts.append(f"{format_range(sampled, sampled)}% sampled")
-    return ", ".join(parts) or ("none sampled" if sampled == 0 else "")
+    if estimate.none_sampled:
+        return "none sampled"
+    if estimate.range:
+        (low, high), unit = estimate.range, "% of CPU time"
+    elif seconds := estimate.modelled_seconds:
+        scale, unit = (1e3, " ms in the profile") if seconds[1] >= 1e-3 else (1e6, " µs in the profile")
+        low, high = (scale * end for end in seconds)
+    is_floor = estimate.lower_bound and estimate.kind == "modelled"
+    if high < _SMALLEST_SHOWN:
+        amount = "" if is_floor else f"under {_SMALLEST_SHOWN}"
+    elif at_most:
+        amount = f"up to {format_range(high, high)}"
+    else:
+        amount = f"at least {format_range(low, low)}" if is_floor else format_range(low, high)
+    return amount and f"{amount}{unit}, {estimate.kind}"
+
+
+def short_change(offer: Offer) -> str:
+    change = offer.change
+    if offer.kind == "config" and len(offer.settings) > _LISTED_OPTIONS:
+        # In a Kconfig choice, the option that is turned on is the most informative one to show.
+        symbol, value = max(offer.settings.items(), key=lambda setting: setting[1] != "n")
+        change = f"CONFIG_{symbol}={value} and {len(offer.settings) - 1} more"
+    return (
+        change if offer.kind == "advice" else f"{STAGES[offer.stage]}: {change}" + ("." if offer.note else "")
+    )
 
 
 def part_saved(offer: Offer) -> str:
     """How much of a finding's figure a partial remedy saves."""
-    return f"saves {estimate_label(offer.estimate) or 'only a part'}"
+    return f"saves {one_figure(offer.estimate) or 'only a part'}"
 
 
 def slowed_operations(rule: Rule, rules: RuleSet) -> list[str]:

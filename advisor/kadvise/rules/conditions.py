@@ -32,10 +32,10 @@ class Signature(NamedTuple):
 
 FUNCTIONS = {
     **dict.fromkeys(("boot", "booted_with", "boot_lists"), Signature(is_test=True)),
-    **dict.fromkeys(("cpu_flag", "trait", "program", "calls"), Signature(is_test=True)),
+    **dict.fromkeys(("cpu_flag", "cpu_is", "trait", "program", "calls"), Signature(is_test=True)),
     "cpu": Signature(is_test=True, arguments=2),
     **dict.fromkeys(("boot_value", "sysctl", "knob"), Signature(is_test=False, arguments=1)),
-    **dict.fromkeys(("rate", "sampled"), Signature(is_test=False)),
+    **dict.fromkeys(("rate", "call_share", "sampled", "sampled_user"), Signature(is_test=False)),
 }
 VARIABLES = {
     *("version", "arch", "audit_rules", "audit_enabled", "bytes_per_read"),

@@ -12,7 +12,16 @@ import msgspec
 
 from kadvise.rules.boot import word_for
 from kadvise.rules.conditions import DEPTH_LIMIT, Condition
-from kadvise.rules.model import Citation, Dependency, Operation, Parameter, Rule, RuleFile, tree_source
+from kadvise.rules.model import (
+    Citation,
+    CpuPreset,
+    Dependency,
+    Operation,
+    Parameter,
+    Rule,
+    RuleFile,
+    tree_source,
+)
 from klab.core.boot_line import parse_argument
 from klab.core.resources import RULES
 from klab.core.textfile import read_text
@@ -26,6 +35,7 @@ _BOOT_TESTS = ("boot", "booted_with", "boot_lists")
 class RuleSet:
     rules: dict[str, Rule] = field(default_factory=dict)
     define: dict[str, Condition] = field(default_factory=dict)
+    cpus: dict[str, CpuPreset] = field(default_factory=dict)
     traits: dict[str, str] = field(default_factory=dict)
     operations: dict[str, Operation] = field(default_factory=dict)
     sources: dict[str, Citation] = field(default_factory=dict)
@@ -50,6 +60,20 @@ class RuleSet:
         symbols = {name for part in conditions for symbol in part.symbols for name in self.names(symbol)}
         asked = (item for part in conditions for _, arguments in part.calls for item in arguments)
         return symbols | {parse_argument(item)[0] for item in asked}
+
+    def watched(self, rule: Rule) -> list[str]:
+        """The kernel functions whose samples bear on a rule."""
+        return [*rule.functions, *self._sampled_by(rule)]
+
+    def proof(self, rule: Rule) -> list[str]:
+        """The functions that run only while a rule's cost is paid. None, if it judges samples itself."""
+        if rule.proof is not None:
+            return rule.proof
+        return [] if self._sampled_by(rule) else rule.functions
+
+    def _sampled_by(self, rule: Rule) -> list[str]:
+        calls = (call for part in self.with_definitions(rule.state_conditions) for call in part.calls)
+        return [name for function, arguments in calls if function == "sampled" for name in arguments]
 
     def adds_up(self, argument: str) -> bool:
         """Whether a boot argument stays in force beside other values of its parameter."""
@@ -90,12 +114,15 @@ def read_toml[Model](path: Path, model: type[Model]) -> Model:
         return msgspec.convert(document, model, dec_hook=_condition)
 
 
-def require_known(kind: str, names: Iterable[str], known: Iterable[str]) -> None:
+def require_known(
+    kind: str, names: Iterable[str], known: Iterable[str], otherwise: str | None = None
+) -> None:
+    """`otherwise` is the hint where no known name is close."""
     for name in names:
         if name not in known:
             close = get_close_matches(name, list(known))
             raise InputError(
-                f"unknown {kind} {name!r}", f"did you mean {' or '.join(close)}?" if close else None
+                f"unknown {kind} {name!r}", f"did you mean {' or '.join(close)}?" if close else otherwise
             )
 
 
@@ -110,6 +137,7 @@ def _add(rules: RuleSet, file: RuleFile) -> None:
     rules.kconfig |= file.kconfig
     for name, parsers in file.parameters.items():
         rules.parameters[parse_argument(name)[0]] = parsers if isinstance(parsers, list) else [parsers]
+    rules.cpus |= file.cpus
     rules.traits |= file.traits
     rules.operations |= file.operations
     rules.sources |= file.sources
@@ -153,6 +181,8 @@ def _check_condition(rules: RuleSet, condition: Condition) -> None:
     for function, arguments in condition.calls:
         if function == "trait":
             require_known("trait", arguments, rules.traits)
+        if function == "cpu_is":
+            require_known("CPU", arguments, rules.cpus)
         for name, value in map(parse_argument, arguments if function in _BOOT_TESTS else ()):
             parsers = rules.parameters.get(name)
             if parsers and value and all(word_for(parser, value) is None for parser in parsers):

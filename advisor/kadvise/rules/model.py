@@ -94,6 +94,16 @@ class Dependency(_Table):
     selected_by: Condition | None = None
 
 
+class CpuPreset(_Table):
+    title: Text
+    arch: Text
+    also: list[Text] = []
+    vendor: Text | None = None
+    family: int | None = None
+    models: list[int] = []
+    shown_by: list[Text] = []
+
+
 class Figure(_Table):
     text: Text
     source: Text
@@ -167,6 +177,8 @@ class Rule(_Table, kw_only=True):
     depends_on: Text | None = None
     emulator_lacks: Text | None = None
     functions: list[Text] = []
+    proof: list[Text] | None = None
+    user_functions: list[Text] = []
     part_of: list[Id] = []
     subsystem: bool = False
 
@@ -174,6 +186,7 @@ class Rule(_Table, kw_only=True):
     built: Condition = ALWAYS
     active: Condition = ALWAYS
     observed: Condition | None = None
+    affects: Condition | None = None
 
     figure: list[Figure] = []
     cost: list[Cost] = []
@@ -200,7 +213,7 @@ class Rule(_Table, kw_only=True):
 
     @property
     def state_conditions(self) -> list[Condition]:
-        return [*filter(None, [self.applies, self.built, self.active, self.observed])]
+        return [*filter(None, [self.applies, self.built, self.active, self.observed, self.affects])]
 
     @property
     def references(self) -> list[str]:
@@ -242,6 +255,7 @@ class RuleFile(_Table):
     define: dict[Annotated[str, Meta(pattern=r"\A[a-z][a-z0-9_]*\Z")], Condition] = {}
     parameters: dict[Annotated[str, Meta(pattern=r"\A[\w.-]+\Z")], Parameter | list[Parameter]] = {}
     kconfig: dict[Symbol, Dependency] = {}
+    cpus: dict[Id, CpuPreset] = {}
     traits: dict[Id, Text] = {}
     operations: dict[Id, Operation] = {}
     sources: dict[Id, Citation] = {}

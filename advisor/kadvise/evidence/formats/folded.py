@@ -5,17 +5,9 @@ from collections.abc import Iterable
 
 from kadvise.evidence.formats.fields import DECIMAL, Programs, decimal
 from kadvise.evidence.model import Activity
-from kadvise.evidence.stacks import StackCollector
+from kadvise.evidence.stacks import KERNEL_ENTRY, StackCollector
 from klab.errors import InputError
 
-# Where frames carry no _[k] mark, the kernel's part begins at one of its entry points.
-_KERNEL_ENTRY = re.compile(
-    r";(?:-(?=;)|(?:kernel|vmlinux|\[kernel\.kallsyms\])`|\[+kernel\.|entry_(?:SYS|INT80)|do_syscall_64"
-    r"|asm_(?:exc|sysvec|common)_|ret_from_(?:fork|intr)|(?:secondary|common)_startup_64|secondary_start_kernel"
-    r"|__(?:x64|ia32|arm64|riscv|s390x)_sys_|el[01][th]?_(?:64_|32_)?(?:sync|irq|svc)|__(?:prim|second)ary_switched"
-    r"|system_call(?:_fastpath|_common|_vectored_common)?\b|tracesys\b|(?:async_)?page_fault\b"
-    r"|apic_timer_interrupt|common_interrupt|ret_from_exception|start_secondary\b|x86_64_start_kernel)"
-)
 _WEIGHT = re.compile(DECIMAL)
 _GROUPED = re.compile(r"[1-9]\d{0,2},\d{3}")
 
@@ -38,7 +30,10 @@ def read_folded(lines: Iterable[str], arch: str) -> Activity:
             skipped += ";" in line and not line.startswith(("#", "$ "))
             continue
         stack = fields[0]
-        stacks.add(_kernel_frames(stack), weight)
+        if kernel_frames := _kernel_frames(stack):
+            stacks.add(kernel_frames, weight)
+        else:
+            stacks.add_user(stack.rpartition(";")[2], weight)
         programs.add(stack.partition(";")[0].lstrip(), weight)
     samples, notes = stacks.finish()
     if not samples.stacks:
@@ -64,5 +59,5 @@ def _weight(text: str) -> float | None:
 def _kernel_frames(stack: str) -> str:
     if (mark := stack.find("_[k]")) >= 0:
         return stack[stack.rfind(";", 0, mark) + 1 :]
-    entry = _KERNEL_ENTRY.search(f";{stack}")
+    entry = KERNEL_ENTRY.search(f";{stack}")
     return stack[entry.start() :].removeprefix("-;") if entry else ""

@@ -7,15 +7,17 @@ from collections.abc import Iterable
 from kadvise.evidence.formats import events
 from kadvise.evidence.formats.fields import COUNT, DECIMAL, Programs, count, decimal
 from kadvise.evidence.model import Activity, Samples
-from kadvise.evidence.stacks import function_name, is_idle
+from kadvise.evidence.stacks import function_name, hottest_user_functions, is_idle
+from klab.core.grouping import summed
 from klab.errors import InputError
 
 ROW = rf"[ \t>+-]*+((?:{DECIMAL} ?%[ \t,;]++){{1,16}})([^\n]{{0,300}}?)\[([k.guH])\][ \t]+(\S+)"
 _ROW = re.compile(ROW)
 _EVENT = re.compile(r"of events? '([^']+)")
 _EVENT_COUNT = re.compile(rf"Event count \(approx\.\): ({COUNT})")
+_FEW_SAMPLES = re.compile(r"Samples: (\d{1,9}) +of")  # from 1,000 on, perf rounds to "1K"
 _HEADER = re.compile(r"[#\s]*+(children|overhead|self)\b", re.IGNORECASE)
-_ROUNDED_WHOLE = 1.05
+_ROUNDED_WHOLE, _NEARLY_WHOLE = 1.05, 0.9
 
 
 class _Section:
@@ -25,10 +27,12 @@ class _Section:
         self.event = group.removeprefix("anon group {").split(",")[0].strip()
         self.group_size = group.count(", ") + 1
         self.size = 1
+        self.count: int | None = None
         self.first_column = ""
         self.listed = 0.0
         self.own: dict[str, float] = defaultdict(float)
         self.inclusive: dict[str, float] = defaultdict(float)
+        self.user: dict[str, float] = defaultdict(float)
 
     def add(self, row: re.Match[str], programs: Programs) -> None:
         shares = [decimal(percent) / 100 for percent in re.findall(DECIMAL, row[1])]
@@ -43,6 +47,8 @@ class _Section:
             self.own[function_name(row[4])] += own
             if has_children:
                 self.inclusive[function_name(row[4])] += shares[0]
+        elif own:
+            self.user[row[4]] += own
 
 
 def read_perf_report(lines: Iterable[str], arch: str) -> Activity:
@@ -56,6 +62,8 @@ def read_perf_report(lines: Iterable[str], arch: str) -> Activity:
         else:
             if event := _EVENT.search(line):
                 sections.append(_Section(event[1]))
+            if few := _FEW_SAMPLES.search(line):
+                sections[-1].count = int(few[1])
             if size := _EVENT_COUNT.search(line):
                 sections[-1].size = max(1, count(size[1]))
     return _workload([section for section in sections if section.listed], programs)
@@ -86,7 +94,10 @@ def _workload(sections: list[_Section], programs: Programs) -> Activity:
         for name, share in section.inclusive.items():
             inclusive[name] += share * section.size
     notes = [f"Idle time, {idle / total:.1%} of the samples, is left out."] if idle else []
-    if (listed := min(section.listed for section in timed)) < 0.9:
+    if (listed := min(section.listed for section in timed)) < _NEARLY_WHOLE:
         notes.append(f"The report lists only {listed:.0%} of the samples, so kernel shares may be too low.")
     samples = Samples(max(0.0, total - idle), dict(stacks), flat=True, inclusive=dict(inclusive))
+    user = ((name, share * section.size) for section in timed for name, share in section.user.items())
+    samples.user, samples.partial = hottest_user_functions(summed(user)), listed < _NEARLY_WHOLE
+    samples.count = timed[0].count if len(timed) == 1 else None
     return Activity("perf-report", programs=programs.main(), samples=samples, notes=notes)

@@ -26,6 +26,7 @@ def read_perf_script(lines: Iterable[str], arch: str) -> Activity:
     named: Counter[str] = Counter()
     family = unused = None
     with_callers = False
+    count = 0
     for header, frames in _records(lines):
         event, weight = header[3], int(header[2] or 1)
         if event == "raw_syscalls:sys_enter":
@@ -35,16 +36,21 @@ def read_perf_script(lines: Iterable[str], arch: str) -> Activity:
             named[name_of_tracepoint(event)] += weight
         elif events.samples_kernel_time(event) and family in (None, events.family(event)):
             family = events.family(event)
-            kernel = [frame[2] for frame in map(_FRAME.match, frames) if frame and _in_kernel(frame)]
+            parsed = list(filter(None, map(_FRAME.match, frames)))
+            kernel = [frame[2] for frame in parsed if _in_kernel(frame)]
             with_callers |= len(kernel) > 1
-            stacks.add(";".join(reversed(kernel)), weight)
+            if kernel:
+                stacks.add(";".join(reversed(kernel)), weight)
+            else:
+                stacks.add_user(parsed[0][2] if parsed else "", weight)
+            count += 1
             programs.add(header[1], weight)
         else:
             unused = event
     if unused and not (family or numbers or named):
         raise events.unusable(unused)
     samples, notes = stacks.finish()
-    samples.flat = not with_callers
+    samples.flat, samples.count = not with_callers, count
     if numbers:
         named = Counter({name_of_number(number, arch): calls for number, calls in numbers.items()})
         notes.append(numbers_note(arch))
