@@ -4,7 +4,7 @@ import re
 from collections import Counter
 
 _COUNTER = re.compile(r"\b(nr_periods|nr_throttled)[ \t]+(\d{1,20})\b")
-_LEAST_THROTTLED_SHARE = 0.05
+_LEAST_THROTTLED_SHARE = 0.1
 
 
 def throttling_counters(cpu_stat: str) -> Counter[str]:

@@ -20,7 +20,7 @@ _WIDTH = 108
 
 def fix_files(fix: Fix) -> dict[str, str]:
     """Content by file name. A file that would have nothing to say is left out."""
-    heading = "Run these commands as root, in the folder of `kadvise fix --output`."
+    heading = "Pick the parts that fit your system, and run them as root in this folder."
     steps = steps_text(fix)
     files = {
         FRAGMENT: fragment(fix) if fix.can_rebuild else "",
