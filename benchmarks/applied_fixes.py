@@ -63,7 +63,10 @@ def main(kernel: Path, work: Path, accelerator: str) -> None:
             ("GRUB drop-in undone", [], nothing),
             ("tuned applied", [*start_tuned, *tuned.apply], _AT_RUN_TIME),
         ],
-        [("tuned booted", ["sleep 5 # tuned applies its profile after it has started"], everything), ("tuned undone", tuned.undo, _AT_BOOT)],
+        [
+            ("tuned booted", ["sleep 5 # tuned applies its profile after it has started"], everything),
+            ("tuned undone", tuned.undo, _AT_BOOT),
+        ],
         [("tuned undone, booted", ["tuned-adm active | grep 'profile: virtual-guest$'"], nothing)],
     ]
     wrong = False

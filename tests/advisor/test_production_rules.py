@@ -148,7 +148,7 @@ def test_a_forking_database_is_told_to_pool_and_use_huge_pages(check):
 @pytest.mark.parametrize(
     ("rule", "trait", "severity"),
     [
-        ("cpu-quota", "cpu-throttled", "medium"),
+        ("cpu-quota", "cpu-throttled", "high"),
         ("split-lock-penalty", "split-locks", "high"),
         ("conntrack-full", "conntrack-full", "high"),
     ],

@@ -47,7 +47,9 @@ def parse_cpuinfo(text: str) -> Cpu | None:
 
 
 def _describes_cpu(text: str) -> bool:
-    return re.search(r"^\s*+(?:vendor[ _]id|model name)\s*:", text, re.MULTILINE | re.IGNORECASE) is not None
+    return (
+        re.search(r"^[ \t]*+(?:vendor[ _]id|model name)\s*:", text, re.MULTILINE | re.IGNORECASE) is not None
+    )
 
 
 def _name(label: str) -> str:

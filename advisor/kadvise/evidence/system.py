@@ -24,8 +24,8 @@ from klab.errors import InputError, as_input_error
 _PROC_CMDLINE = re.compile(r"cat /proc/cmdline\s*\n(.*=.*)|^[ \t]*+(BOOT_IMAGE=.*)", re.MULTILINE)
 # Each parser, with what shows that the text has something for it.
 _SECTIONS = {
-    parse_vulnerabilities: r"vulnerabilities/\w+:|^\s*+(?:vulnerability .*|vendor[ _]id\s*|model name\s*):",
-    parse_audit_rules: r"^\s*+(?:-a (?:always|never|exit|task)|-w /|No rules\s*$)",
+    parse_vulnerabilities: r"vulnerabilities/\w+:|^[ \t]*+(?:vulnerability .*|vendor[ _]id|model name)\s*:",
+    parse_audit_rules: r"^[ \t]*+(?:-a (?:always|never|exit|task)|-w /|No rules\s*$)",
 }
 
 
