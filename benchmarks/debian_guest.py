@@ -22,7 +22,7 @@ from klab.cli.options import group
 from klab.core.textfile import MIB, write_texts
 
 PACKAGES = """systemd-sysv initramfs-tools zstd procps linux-perf grub-pc-bin grub2-common tuned dbus
-sosreport auditd nftables iproute2 redis-server"""
+sosreport auditd nftables iproute2 redis-server strace"""
 _LIBRARIES = ["click", "msgspec", "system-calls", "webencodings", "xopen"]  # all that `kadvise record` loads
 _DISK_MIB, _RESULTS_MIB, _TIMEOUT_SECONDS = 3072, 256, 1800
 # The job comes as a tar archive on the second disk, and its folder goes back on the third.

@@ -5,13 +5,14 @@ import pytest
 from kadvise.advice.facts import Facts
 from kadvise.advice.fix import CLASSES, plan_fix
 from kadvise.advice.report import assess
+from kadvise.evidence.correction import remove_strace_cost
 from kadvise.evidence.model import Activity, Samples, Syscall, System
 from kadvise.evidence.sysctl import parse_sysctls
 from klab.core.redact import shareable_boot_line
 from klab.kernel.config import KernelConfig, read_config
 
 SERVER = """NETFILTER NF_CONNTRACK RPS CFS_BANDWIDTH SECCOMP_FILTER BPF_JIT BPF_JIT_DEFAULT_ON KVM EXT4_FS
-TRANSPARENT_HUGEPAGE TRANSPARENT_HUGEPAGE_MADVISE"""
+TRANSPARENT_HUGEPAGE TRANSPARENT_HUGEPAGE_MADVISE FAIR_GROUP_SCHED"""
 
 # The percent of all samples in each stack.
 SHOWN_BY_SAMPLES = {
@@ -29,13 +30,22 @@ SHOWN_BY_SAMPLES = {
     "memory-reclaim": {"try_to_free_pages;shrink_node": 15},
     "process-per-request": {"kernel_clone;copy_process": 15, "do_accept": 0.2},
     "connection-per-request": {"tcp_conn_request": 3, "__fput;tcp_close": 4},
+    "allocator-purge": {"do_madvise;zap_page_range_single": 4, "handle_mm_fault;do_anonymous_page": 20},
+    "ptrace-attached": {"syscall_trace_enter;ptrace_notify;ptrace_stop": 15},
     "frequent-fsync": {"vfs_fsync_range;ext4_sync_file": 11},
     "writeback": {"wb_workfn;wb_writeback": 8},
     "dirty-throttling": {"generic_perform_write;balance_dirty_pages": 2},
     "ext4-small-folios": {"generic_perform_write;ext4_da_write_begin": 14},
     "kvm-halt-polling": {"kvm_arch_vcpu_ioctl_run;kvm_vcpu_halt": 30},
 }
-NEED_EVIDENCE = {*SHOWN_BY_SAMPLES, "mthp-off", "arm64-4k-pages", "kvm-no-thp", "attack-vectors"}
+NEED_EVIDENCE = {
+    *SHOWN_BY_SAMPLES,
+    "mthp-off",
+    "arm64-4k-pages",
+    "kvm-no-thp",
+    "attack-vectors",
+    "deep-cgroups",
+}
 
 
 def kernel(settings=SERVER, version="6.12", arch="x86_64"):
@@ -132,6 +142,13 @@ def test_rates_suggest_a_cost(check, rule, calls):
     assert check(counted(**dict.fromkeys(calls, 5), read=9000)).finding(rule).state != "costly"
 
 
+def test_the_recordings_own_strace_is_not_blamed(check):
+    workload = sampled({"syscall_trace_enter;ptrace_notify": 4, "vfs_read": 20}, cpu_seconds=1)
+    remove_strace_cost(workload)
+    assert workload.samples.stacks == {"vfs_read": 20}
+    assert check(workload).finding("ptrace-attached").state != "costly"
+
+
 def test_a_build_forks_without_being_a_server(check):
     build = sampled({"kernel_clone": 20}, syscalls={"clone": Syscall(900)}, cpu_seconds=1)
     assert check(build).finding("process-per-request").state == "ok"
@@ -151,6 +168,7 @@ def test_a_forking_database_is_told_to_pool_and_use_huge_pages(check):
         ("cpu-quota", "cpu-throttled", "high"),
         ("split-lock-penalty", "split-locks", "high"),
         ("conntrack-full", "conntrack-full", "high"),
+        ("deep-cgroups", "deep-cgroup", "medium"),
     ],
 )
 def test_what_a_log_or_counter_showed_can_be_declared(check, rule, trait, severity):

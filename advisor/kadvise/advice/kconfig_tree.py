@@ -12,6 +12,7 @@ from kadvise.advice.dependencies import Outcome
 from klab.core.versions import tree_version
 from klab.kernel.config import parse_config
 from klab.kernel.kconfig_loader import TRANSITIONAL, load_kconfig
+from klab.kernel.unmet import unmet_terms
 
 _EXAMPLES = 5
 
@@ -140,16 +141,7 @@ def _obstacle(symbol: Any, wanted: str) -> str:
     if not prompts:
         return "it has no prompt, and follows other options"
     if symbol.visibility < max(level, 1) or (symbol.choice and not symbol.choice.visibility):
-        unmet = [term for term in split_expr(prompts[0], AND) if expr_value(term) < max(level, 1)]
-        # A member depends on its choice, whose own prompt holds the conditions.
-        if symbol.choice in unmet:
-            condition = next(node.prompt[1] for node in symbol.choice.nodes if node.prompt)
-            unmet = [
-                t
-                for t in (*unmet, *split_expr(condition, AND))
-                if t is not symbol.choice and not expr_value(t)
-            ]
-        needs = " and ".join(dict.fromkeys(map(expr_str, unmet)))
+        needs = " and ".join(dict.fromkeys(map(expr_str, unmet_terms(symbol, max(level, 1)))))
         return f"it can be set only with {needs}"
     if symbol.choice and (chosen := symbol.choice.selection):
         return f"it is one of a choice, which falls on {chosen.name}"

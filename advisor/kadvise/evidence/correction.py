@@ -36,6 +36,8 @@ def remove_strace_cost(workload: Activity) -> None:
             "strace slowed the command too much for its system time to be true, so there are no rates. "
             "Record as root with perf, or add `perf stat` of an untraced run as a second profile."
         )
+    elif samples := workload.samples:  # what remains of our strace must not pass for one of the user's
+        samples.stacks = {stack: weight for stack, weight in samples.stacks.items() if "ptrace_" not in stack}
 
 
 def fitted_to_total(seen: dict[str, Syscall], total: int) -> dict[str, Syscall]:

@@ -125,7 +125,7 @@ class Activity(Struct, omit_defaults=True):
     units: Count | None = None  # how much work the counts cover
     unit: str | None = None  # such as "request"
     samples: Samples | None = None
-    # Any of "memory-cgroup", "seccomp", "userfaultfd", "io_uring", "cpu-throttled".
+    # Any of "memory-cgroup", "seccomp", "userfaultfd", "io_uring", "cpu-throttled", "deep-cgroup".
     facts: frozenset[str] = frozenset()
     notes: list[str] = []  # limits of this evidence, to be shown to the user
 

@@ -11,6 +11,7 @@ from kadvise.evidence.throttling import throttling_counters
 
 _PROC = Path("/proc")
 _CGROUPS = Path("/sys/fs/cgroup")
+_DEEP_CGROUP_LEVELS = 8  # twice what Kubernetes makes
 _TICK = 1 / os.sysconf("SC_CLK_TCK")
 _FACT_OF_FILE = {"anon_inode:[userfaultfd]": "userfaultfd", "anon_inode:[io_uring]": "io_uring"}
 
@@ -77,6 +78,9 @@ def facts(pids: Iterable[int]) -> frozenset[str]:
     for pid in pids:
         if _in_memory_cgroup(_read(pid, "cgroup")):
             found.add("memory-cgroup")
+        # Only a cgroup that has the CPU controller counts periods.
+        if sum("nr_periods" in counters for counters in cpu_stats(pid).values()) >= _DEEP_CGROUP_LEVELS:
+            found.add("deep-cgroup")
         if re.search(r"^Seccomp:\s+[12]", _read(pid, "status"), re.MULTILINE):
             found.add("seccomp")
         for descriptor in _entries(pid, "fd"):
