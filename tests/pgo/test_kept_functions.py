@@ -10,6 +10,7 @@ from msgspec.structs import replace as with_fields
 
 from klab.kernel.built import Kernel
 from klab.kernel.elf import elf_symbols
+from kpgo.probes.inlined import Copy, copies_in
 from kpgo.probes.inventory import BinaryFunction, Inventory, inventories
 from kpgo.probes.kept import kept_functions
 from kpgo.validate import probes
@@ -173,12 +174,25 @@ def test_a_weak_kept_function_gets_no_section_of_its_own_even_with_counts(make_t
 
 
 def test_a_static_function_counts_as_inlined_only_in_the_files_where_the_baseline_has_it():
-    def inlined_in(file):
+    def inlined_in(file, is_static=False):
         before = Inventory([BinaryFunction("hook", (0, 0), 1, file, False)], set(), set())
-        return list(inlined({"hook"}, before, {"hook": {"fork.c": {"copy_process"}}}))
+        return list(inlined({"hook"}, before, {"hook": {Copy("fork.c", "copy_process", is_static)}}))
 
-    assert inlined_in("mremap.c") == []
+    assert inlined_in("mremap.c") == inlined_in(None, is_static=True) == []
     assert inlined_in("fork.c") == inlined_in(None) == ["hook: was inlined into copy_process"]
+
+
+@pytest.mark.parametrize("method", ["clang", "gcc"])
+def test_full_debug_information_tells_a_static_copy_from_a_global_one(make_toy, tmp_path, method):
+    toy = make_toy(method)
+    variant = toy.variant(toy.train()[0])
+    toy.source.write_text(
+        "void keep(int); static void own(void) { keep(1); } void shared(void) { keep(2); }"
+        "void entry(void) { own(); shared(); keep(3); }"
+    )
+    toy.compile(tmp_path, variant, "-g", "-w")
+    copies = copies_in(tmp_path / "kernel/work.o")
+    assert copies == {"own": {Copy("work.c", "entry", True)}, "shared": {Copy("work.c", "entry", False)}}
 
 
 def test_a_copy_that_the_baseline_lacks_does_not_share_a_kept_functions_name(make_toy, tmp_path):

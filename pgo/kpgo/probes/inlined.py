@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from klab.core import process, progress
 from klab.core.cache import Cache
@@ -15,11 +16,17 @@ _REBUILT = r" kpgo\b| -fprofile-use\b"
 # A kernel's debug information is gigabytes of text, so awk keeps the little that concerns functions.
 _FUNCTION_RECORDS = r"""readelf --debug-dump=info "$0" | awk '
     /^ <[0-9]+></ { wanted = /DW_TAG_(compile_unit|subprogram|inlined_subroutine)/; if (wanted) print; next }
-    wanted && /DW_AT_(name|producer|abstract_origin|specification)/' """
+    wanted && /DW_AT_(name|producer|abstract_origin|specification|prototyped|external)/' """
 _ENTRY = re.compile(r" <\d+><([0-9a-f]+)>:.*\(DW_TAG_(\w+)\)")
 
-# inlined function -> C file in which it was compiled -> the functions that it was inlined into
-Copies = dict[str, dict[str, set[str]]]
+
+class Copy(NamedTuple):
+    file: str  # the C file in which the inlined function was compiled
+    holder: str  # the function that it was inlined into
+    is_static: bool  # False also where that is not known, as with line tables alone
+
+
+Copies = dict[str, set[Copy]]  # by the name of the inlined function
 
 
 def unstripped_modules(objects: Path, tree: Path) -> Iterator[tuple[str, bytes]]:
@@ -50,6 +57,7 @@ def copies_in(binary: Path) -> Copies:
     origins: dict[int, int] = {}  # DIE offset -> its DW_AT_abstract_origin or DW_AT_specification
     found: list[tuple[int, int]] = []
     units: dict[int, int] = {}
+    described, external = set[int](), set[int]()
     entry = host = unit = 0
     rebuilt = False
     for line in records.splitlines():
@@ -65,6 +73,10 @@ def copies_in(binary: Path) -> Copies:
             rebuilt = bool(re.search(_REBUILT, line))
         elif "DW_AT_name" in line:
             names[entry] = line.split()[-1]
+        elif "DW_AT_prototyped" in line:  # only full debug information has it
+            described.add(entry)
+        elif "DW_AT_external" in line:
+            external.add(entry)
         else:
             origins[entry] = int(line.rpartition("<")[2].rstrip(">"), 16)
 
@@ -75,5 +87,6 @@ def copies_in(binary: Path) -> Copies:
     for copy, holder in found:
         function = declaration(copy)
         file = Path(names[units[function]]).name
-        copies.setdefault(names[function], {}).setdefault(file, set()).add(names[declaration(holder)])
+        is_static = function in described and function not in external
+        copies.setdefault(names[function], set()).add(Copy(file, names[declaration(holder)], is_static))
     return copies

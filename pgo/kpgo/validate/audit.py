@@ -61,8 +61,13 @@ def inlined(names: Set[str], before: Inventory, copies: Copies) -> Iterator[str]
     """A header's static inline function counts only in the files where the baseline has it out of line."""
     for name in sorted(names & copies.keys()):
         files = {f.file for f in before.functions if source_name(f.symbol) == name}
-        anywhere = not all(files)  # it is global, or its file is not known
-        if holders := {h for file, found in copies[name].items() if anywhere or file in files for h in found}:
+        # None stands for a global function, which is not its static namesake, and "" for an unknown file.
+        holders = {
+            copy.holder
+            for copy in copies[name]
+            if copy.file in files or "" in files or (None in files and not copy.is_static)
+        }
+        if holders:
             yield f"{name}: was inlined into {', '.join(sorted(holders))}"
 
 

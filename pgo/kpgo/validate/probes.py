@@ -119,6 +119,6 @@ def inlined_functions(baseline: Kernel, optimized: Kernel, cache: Cache) -> str:
     holders: dict[str, set[str]] = {}
     for copies in inlined_copies(optimized, cache).values():
         for name in copies.keys() & before:
-            holders.setdefault(name, set()).update(*copies[name].values())
+            holders.setdefault(name, set()).update(copy.holder for copy in copies[name])
     lines = (f"{name}: {' '.join(sorted(holders[name]))}\n" for name in sorted(holders))
     return _INLINED_HEADING + "".join(lines)
