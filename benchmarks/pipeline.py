@@ -38,7 +38,7 @@ def time_kpgo(output: Path, options: list[str]) -> None:
             if step := re.match(r"Step \d+ of \d+\. (.*)", line):
                 starts.append((step[1], cpu_seconds(kpgo.pid), time.monotonic()))
         starts.append(("", cpu_seconds(kpgo.pid), time.monotonic()))
-    if kpgo.returncode:
+    if kpgo.returncode not in (0, 1):  # a kernel that failed a check has still been timed
         sys.exit(kpgo.returncode)
     steps = [(title, end[1] - cpu, end[2] - clock) for (title, cpu, clock), end in pairwise(starts)]
     print("Timed on this machine:\n   CPU s  clock s")

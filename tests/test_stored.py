@@ -14,7 +14,7 @@ from kadvise.evidence.stored import read_recording
 from klab.analysis.results import read_results
 from klab.core.cache import Cache
 from klab.kernel.built import Kernel
-from klab.kernel.config import parse_config
+from klab.kernel.config import format_config, parse_config
 from klab.machines.emulator import Emulator
 from klab.machines.hardware import Hardware
 from kpgo.layout.tracing import tracing_like
@@ -63,7 +63,7 @@ def test_the_machines_of_a_version_1_profile_become_fields_and_can_be_traced_aga
     trainings = read_profile(STORED / "merged.kpgo").trainings
     machines = [Hardware(vcpus=2), Hardware(disk=True, net=True)]
     assert [training.hardware for training in trainings] == machines
-    config = parse_config("".join(f"CONFIG_{s}=y\n" for m in machines for s in m.options()), "config")
+    config = parse_config(format_config({s: "y" for m in machines for s in m.options()}), "config")
     trials = tracing_like(trainings, [], Emulator(Cache(tmp_path)), config).trials
     assert [(trial.name, trial.weight) for trial in trials] == [("redis", 0.75), ("nginx+virtio", 0.25)]
 

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
+from kadvise.evidence.procfs import is_running
 from klab.cli.main import main
 
 
@@ -66,10 +67,7 @@ def has_ended():
 
     def wait(pid):
         for _ in range(1200):
-            try:
-                if Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2].startswith("Z"):
-                    return True
-            except FileNotFoundError, ProcessLookupError:
+            if not is_running(pid):
                 return True
             time.sleep(0.05)
         return False

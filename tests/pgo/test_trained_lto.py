@@ -105,6 +105,14 @@ def test_another_order_fails_the_check(link):
     assert check.problems == ["boot options: fifth_option stands where the baseline has first_option"]
 
 
+def test_an_initcall_that_could_not_be_marked_stops_the_link(link, monkeypatch, capfd):
+    unknown_form = r'asm(".pushsection .initcall1.init, \"a\"\n.long 0\n.popsection");'
+    monkeypatch.setitem(FILES, "fourth", FILES["fourth"] + unknown_form)
+    with pytest.raises(subprocess.CalledProcessError):
+        link("optimized")
+    assert "cannot keep the order of .initcall1.init" in capfd.readouterr().err
+
+
 def test_code_crosses_files_and_data_stays_in_its_sections(link):
     baseline, optimized = link("baseline"), link("optimized")
     assert "<call>" in code_of(baseline, "--disassemble=across")

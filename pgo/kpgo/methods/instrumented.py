@@ -47,9 +47,13 @@ class Instrumented(Method):
 
     def train(self, kernel: Kernel, trial: Trial, origin: Origin) -> tuple[Profile, Run]:
         subject, training = Subject("the instrumented kernel", kernel), trial.as_training()
-        run = trial.machine.tracing(load_generator=True).record(
-            subject, trial.job, START, STOP, COUNTERS_FILE
+        # The first start allocates memory. Done during the load, that would pass for the workload's work.
+        workload = replace(trial.job.workload, setup=f"{START}\n{STOP}\n{trial.job.workload.setup}")
+        job, tracing = (
+            dataclasses.replace(trial.job, workload=workload),
+            trial.machine.tracing(load_generator=True),
         )
+        run = tracing.record(subject, job, START, STOP, COUNTERS_FILE)
         return self.profile_of((run / RECORDING).read_bytes(), kernel, origin, training), Run(run)
 
     def profile_of(self, dump: bytes, kernel: Kernel, origin: Origin, training: Training) -> Profile:

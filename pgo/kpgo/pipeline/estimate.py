@@ -16,6 +16,10 @@ from kpgo.methods.trials import MANY_MODULES
 
 _FILES_PER_BUILT_IN_OPTION, _FILES_PER_MODULE = 1.35, 2.5
 _PROFILE_SLOWDOWN = 1.15
+_FILES_THAT_RUN, _THEIR_WEIGHT = (
+    220,
+    1.7,
+)  # a server runs about so many in any config, and they are large ones
 _LINK_SHARE = 0.1  # link time as a fraction of the CPU time to compile vmlinux; links use one core
 _SECONDS_PER_RUN = 15
 _BYTES_PER_FILE = {True: 1_150_000, False: 380_000}  # with and without debug information
@@ -31,12 +35,14 @@ def describe_cost(config: KernelConfig, steps: Sequence[Step[object]], cache: Pa
     partial = built_in if values.count("m") >= MANY_MODULES else whole
     # Each option adds to the headers that every file reads.
     per_file = min(0.5 + values.count("y") / 1400, 2.2)
-    builds = work.whole_builds + work.partial_builds
-    compiling = (work.whole_builds * whole + work.partial_builds * partial) * per_file * _PROFILE_SLOWDOWN
+    builds = work.whole_builds + work.partial_builds + work.rebuilds + work.relinks
+    rebuilt = min(_FILES_THAT_RUN * _THEIR_WEIGHT, whole)
+    files = work.whole_builds * whole + work.partial_builds * partial + work.rebuilds * rebuilt
+    compiling = files * per_file * _PROFILE_SLOWDOWN
     seconds = (compiling + work.boots * _SECONDS_PER_RUN) / cores + builds * built_in * per_file * _LINK_SHARE
     objects = whole * _BYTES_PER_FILE[config.enabled("DEBUG_INFO")]
-    # Only one object folder exists at a time. The 3 are the relinked kernel and the output's two copies.
-    needed = objects * (1 + (builds + 3) * _PRODUCT_SHARE) + _GUEST_BYTES
+    # Only one object folder exists at a time. The 2 are the output's copies of the kernels.
+    needed = objects * (1 + (builds + 2) * _PRODUCT_SHARE) + _GUEST_BYTES
     processors = f"{cores} cores" if cores > 1 else "1 core"
     free = shutil.disk_usage(cache).free
     return (
