@@ -15,7 +15,7 @@ if [ "$KPGO_PROFILE" ]; then
 		exit
 	elif [ "$KPGO_LTO" = trained ]; then
 		# The profile is used at the link, unless this file is a module by itself and so has none.
-		[ "$module:$module_file" = "yes:\"${object%.o}\"" ] || exec $compiler "$@"
+		[ "$module:$module_name" = "yes:$base_name" ] || exec $compiler "$@"
 	fi
 	[ ! -f "$KPGO_PROFILE.options" ] || read -r limits <"$KPGO_PROFILE.options"
 	# The profile names a static function after its file, from the top of the tree.

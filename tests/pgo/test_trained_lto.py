@@ -132,3 +132,11 @@ def test_code_crosses_files_and_data_stays_in_its_sections(link):
         assert (
             len({(kernel.folder / f"kernel/{name}.o").read_bytes() for kernel in (baseline, optimized)}) == 1
         )
+
+
+@pytest.mark.parametrize(("module", "has_profile"), [("work", True), ("larger", False)])
+def test_only_a_module_of_one_file_gets_its_profile_before_the_link(make_toy, tmp_path, module, has_profile):
+    toy = make_toy("clang")
+    variant = toy.variant(toy.train()[0]).setting(KPGO_LTO="trained")
+    names = ['-DKBUILD_BASENAME="work"', f'-DKBUILD_MODNAME="{module}"']
+    assert (b".text.hot" in toy.compile(tmp_path, variant, "-w", "-DMODULE", *names)) == has_profile
