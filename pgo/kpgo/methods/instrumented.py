@@ -49,11 +49,8 @@ class Instrumented(Method):
         subject, training = Subject("the instrumented kernel", kernel), trial.as_training()
         # The first start allocates memory. Done during the load, that would pass for the workload's work.
         workload = replace(trial.job.workload, setup=f"{START}\n{STOP}\n{trial.job.workload.setup}")
-        job, tracing = (
-            dataclasses.replace(trial.job, workload=workload),
-            trial.machine.tracing(load_generator=True),
-        )
-        run = tracing.record(subject, job, START, STOP, COUNTERS_FILE)
+        job = dataclasses.replace(trial.job, workload=workload)
+        run = trial.machine.tracing(load_generator=True).record(subject, job, START, STOP, COUNTERS_FILE)
         return self.profile_of((run / RECORDING).read_bytes(), kernel, origin, training), Run(run)
 
     def profile_of(self, dump: bytes, kernel: Kernel, origin: Origin, training: Training) -> Profile:

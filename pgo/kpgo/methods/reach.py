@@ -24,9 +24,9 @@ from klab.machines.emulator import MODULE_SYMBOLS, MODULES
 from kpgo.methods.autofdo import TRAINING_SEED
 from kpgo.methods.instrumented import COLD_RATIO
 from kpgo.methods.trials import Trial, names_of
+from kpgo.probes.inventory import VMLINUX
 
 _DEFINITIONS = "definitions.json"
-_VMLINUX = "vmlinux"
 _NM_LINE = re.compile(r"^(\S+):\w+ [tTW] (?!__pfx_|__cfi_)(\S+)$", re.MULTILINE)
 
 # "vmlinux" or a module's name -> the object of each of its C files -> that file's functions
@@ -36,7 +36,7 @@ Definitions = dict[str, dict[str, list[str]]]
 def note_definitions(objects: Path, tree: Path) -> Iterator[tuple[str, bytes]]:
     """Records which object defines each function, for a kernel that may have no debug information."""
     parts = {path.stem.replace("-", "_"): path.read_text().split() for path in objects.rglob("*.mod")}
-    parts[_VMLINUX] = process.output_of(["ar", "t", "vmlinux.a"], cwd=objects).split()
+    parts[VMLINUX] = process.output_of(["ar", "t", "vmlinux.a"], cwd=objects).split()
 
     def is_c(name: str) -> bool:
         return any((folder / name).with_suffix(".c").exists() for folder in (tree, objects))
@@ -76,7 +76,7 @@ class ObjectMap:
         return msgspec.json.decode((self.baseline.folder / _DEFINITIONS).read_bytes(), type=Definitions)
 
     def functions_outside(self, objects: set[str]) -> int:
-        return sum(len(names) for name, names in self._definitions[_VMLINUX].items() if name not in objects)
+        return sum(len(names) for name, names in self._definitions[VMLINUX].items() if name not in objects)
 
     def _defining(self, binaries: Sequence[str]) -> dict[str, list[str]]:
         defined = (pair for binary in binaries for pair in self._definitions.get(binary, {}).items())
@@ -84,7 +84,7 @@ class ObjectMap:
 
     def _functions(self, kernel: Kernel, run: Run) -> list[tuple[int, int, list[str]]]:
         """Each function's start and end, and the objects that may define it: names need not be unique."""
-        found, file, defining = [], "", self._defining([_VMLINUX])
+        found, file, defining = [], "", self._defining([VMLINUX])
         for symbol in elf_symbols(kernel.vmlinux):
             if symbol.type == STT_FILE:  # a file's local symbols follow its STT_FILE symbol
                 file = Path(symbol.name).stem

@@ -48,17 +48,17 @@ def _tag(variant: Variant) -> str:
 
 def prepare(kept: KeptObjects, config: Path, variant: Variant) -> None:
     """Readies the folder for make. What an interrupted build of this variant compiled stays."""
-    objects, tag_file = kept.folder, kept.workspace / "variant"
+    objects, tag_file, tag = kept.folder, kept.workspace / "variant", _tag(variant)
     objects.mkdir(exist_ok=True)
     kept.label.unlink(missing_ok=True)
-    if not tag_file.exists() or tag_file.read_text() != _tag(variant):
+    if not tag_file.exists() or tag_file.read_text() != tag:
         tag_file.unlink(missing_ok=True)
         _restore_baseline(kept)
         if (affected := _affected_by(variant, objects)) is None or read_config(config).enabled("LTO"):
             kept.empty()
         else:
             _set_aside(affected, variant, kept)
-        tag_file.write_text(_tag(variant))
+        tag_file.write_text(tag)
     # make does not know of the layout. The last build's private key is gone, so this one needs a new key.
     for stale in objects / "vmlinux.o", kept.generated_key:
         stale.unlink(missing_ok=True)
